@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Where PiBooster's files are, in a checkout and when installed."""
+
+import os
+from pathlib import Path
+
+PACKAGE_DIR = Path(__file__).resolve().parent
+
+
+def cache_dir() -> Path:
+    """The folder for downloads, build trees and images, created if need be. All of it can be made again."""
+    if chosen := os.environ.get("PIBOOSTER_CACHE"):
+        path = Path(chosen).expanduser().resolve()
+    else:
+        path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "pibooster"
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def checkout_dir() -> Path | None:
+    """The checkout that this code runs from, or None if it is installed."""
+    root = PACKAGE_DIR.parent.parent
+    return root if PACKAGE_DIR.parent.name == "tools" and (root / "pyproject.toml").is_file() else None
+
+
+def series_dir(project: str, release: str) -> Path:
+    """The patch series for a release of "xen" or "linux"."""
+    return (checkout_dir() or PACKAGE_DIR) / f"{project}-patches" / release
