@@ -1,0 +1,125 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What a lab machine and its guests are made of."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pibooster.errors import PiBoosterError
+
+if TYPE_CHECKING:
+    from pibooster.build import LinuxBuild, XenBuild
+
+XEN_VARIANTS = ("stock", "counters", "patched", "debug", "none")
+LINUX_VARIANTS = ("stock", "patched", "debug")
+#: The Debian release whose toolstack drives each Xen release.
+GUEST_SUITES = {"4.17": "bookworm", "4.20": "trixie"}
+DOM0_IOMMU_MODES = ("strict", "relaxed")
+IOMMUS = ("vtd", "amd")
+#: "nic" is two cards joined only to each other, whose PCI names are "nic" and "nic-peer".
+DEVICES = ("edu", "nvme", "nic")
+MAX_CPUS = 8  # CONFIG_NR_CPUS in configs/lab.config
+MIN_DOMAIN_MB = 128
+XEN_OWN_MB = 128
+
+#: The "nvme" device's namespace, in whichever domain owned the device when that domain booted.
+SCRATCH_DISK = "/dev/scratch"
+#: The interfaces of the "nic" pair. They start down and without addresses.
+NIC_INTERFACES = ("nic0", "nic1")
+#: Dom0's address on the bridge that every DomU's eth0 is joined to.
+DOM0_ADDRESS = "10.77.0.1"
+BRIDGE = "xenbr0"
+
+
+def _choose(what: str, value: object, choices: Collection[str]) -> None:
+    if isinstance(value, str) and value not in choices:
+        raise PiBoosterError(f"unknown {what} {value!r}; choose from {', '.join(choices)}")
+
+
+def _check_size(cpus: int, memory_mb: int) -> None:
+    if not 1 <= cpus <= MAX_CPUS:
+        raise PiBoosterError(f"the lab's kernel takes 1 to {MAX_CPUS} CPUs, not {cpus}")
+    if memory_mb < MIN_DOMAIN_MB:
+        raise PiBoosterError(f"{memory_mb} MiB can't boot Linux; give at least {MIN_DOMAIN_MB}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabConfig:
+    """An emulated machine. With ``xen="none"`` Linux boots natively in `dom0_memory_mb`."""
+
+    xen: str | XenBuild | Path = "patched"
+    linux: str | LinuxBuild | Path = "patched"
+    xen_release: str = "4.17"
+    dom0_iommu: str = "strict"
+    iommu: str = "vtd"
+    caching_mode: bool = False
+    cpus: int = 1
+    #: The whole machine. By default, Dom0's memory and 1 GiB for Xen and the guests.
+    memory_mb: int | None = None
+    dom0_memory_mb: int = 768
+    mitigations: bool = False
+    #: Make one guest nanosecond one instruction. Idle waits are skipped.
+    icount: bool = False
+    devices: tuple[str, ...] = ("nvme",)
+    xen_args: tuple[str, ...] = ()
+    linux_args: tuple[str, ...] = ()
+    qemu_args: tuple[str, ...] = ()
+    boot_timeout: float = 300.0
+
+    def __post_init__(self) -> None:
+        _choose("Xen variant", self.xen, XEN_VARIANTS)
+        _choose("Linux variant", self.linux, LINUX_VARIANTS)
+        _choose("Xen release", self.xen_release, GUEST_SUITES)
+        _choose("Dom0 IOMMU mode", self.dom0_iommu, DOM0_IOMMU_MODES)
+        _choose("IOMMU", self.iommu, IOMMUS)
+        for device in self.devices:
+            _choose("device", device, DEVICES)
+        _check_size(self.cpus, self.dom0_memory_mb)
+        if self.caching_mode and self.iommu != "vtd":
+            raise PiBoosterError("caching mode is a feature of VT-d; drop it or choose vtd")
+        if not self.native and self.machine_mb < self.dom0_memory_mb + XEN_OWN_MB:
+            raise PiBoosterError(
+                f"a machine of {self.machine_mb} MiB can't hold Xen and a Dom0 of "
+                f"{self.dom0_memory_mb} MiB; give it {self.dom0_memory_mb + XEN_OWN_MB} or more"
+            )
+
+    @property
+    def native(self) -> bool:
+        """Whether Linux boots without Xen."""
+        return self.xen == "none"
+
+    @property
+    def machine_mb(self) -> int:
+        """The emulated machine's memory."""
+        if self.native:
+            return self.dom0_memory_mb
+        return self.dom0_memory_mb + 1024 if self.memory_mb is None else self.memory_mb
+
+
+@dataclass(frozen=True, kw_only=True)
+class DomuConfig:
+    """A PV guest with an IOMMU context, a virtual root disk and a virtual NIC."""
+
+    #: By default, the same kernel as Dom0.
+    linux: str | LinuxBuild | Path | None = None
+    #: By default "domu1", "domu2" and so on.
+    name: str | None = None
+    vcpus: int = 1
+    memory_mb: int = 384
+    #: The lab's devices to pass through: "nvme", "edu", "nic" or "nic-peer".
+    pci: tuple[str, ...] = ("nvme",)
+    linux_args: tuple[str, ...] = ()
+    #: More lines for the xl configuration, such as "maxmem = 512". Later lines win.
+    xl_config: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _choose("Linux variant", self.linux, LINUX_VARIANTS)
+        _check_size(self.vcpus, self.memory_mb)
+        if self.name is not None and not re.fullmatch(r"[A-Za-z][\w.-]*", self.name, re.ASCII):
+            raise PiBoosterError(
+                f"bad domain name {self.name!r}; use a letter, then letters, digits, '.', '_', '-'"
+            )
