@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The machine as Linux describes it, and the way to its hypervisor."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from pibooster.host.hypfs import Hypfs, HypfsError, open_hypfs
+
+_XENFEAT_DOM0 = 1 << 11
+
+
+class Platform(NamedTuple):
+    """Where this kernel runs. Without Xen, all fields but `kernel` are None."""
+
+    kernel: str
+    xen_version: str | None = None
+    role: str | None = None  # dom0 or domu
+    guest_type: str | None = None  # PV, PVH or HVM
+
+    def describe(self) -> str:
+        if self.role is None:
+            return f"Linux {self.kernel}, not under Xen"
+        role = "Dom0" if self.role == "dom0" else "DomU"
+        return f"Linux {self.kernel}, {self.guest_type} {role} on Xen {self.xen_version}"
+
+
+class Machine:
+    """Access to /sys and /proc below `root`, and to hypfs."""
+
+    def __init__(self, root: Path = Path("/"), hypfs: Callable[[], Hypfs] = open_hypfs) -> None:
+        self.root = root
+        self._open_hypfs = hypfs
+
+    def text(self, path: str) -> str:
+        """Return a world-readable file's content, or "" if there is no such file."""
+        try:
+            return (self.root / path).read_text(errors="replace").strip()
+        except FileNotFoundError:
+            return ""
+
+    def platform(self) -> Platform:
+        kernel = self.text("proc/sys/kernel/osrelease")
+        if self.text("sys/hypervisor/type") != "xen":
+            return Platform(kernel)
+        major, minor, extra = (
+            self.text(f"sys/hypervisor/version/{part}") for part in ("major", "minor", "extra")
+        )
+        return Platform(
+            kernel,
+            xen_version=f"{major}.{minor}{extra}",
+            role="dom0" if self.is_dom0() else "domu",
+            guest_type=self.text("sys/hypervisor/guest_type"),
+        )
+
+    def is_dom0(self) -> bool:
+        features = self.text("sys/hypervisor/properties/features")
+        return bool(int(features or "0", 16) & _XENFEAT_DOM0)
+
+    def hypfs(self) -> Hypfs:
+        if not self.is_dom0():
+            raise HypfsError("only a Xen Dom0 can read them; run this in Dom0")
+        return self._open_hypfs()
