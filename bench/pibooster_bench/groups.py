@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What each group boots, and the conditions under which groups are compared."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from pibooster_bench.results import Group
+
+RELAXED = "relaxed"
+#: Dom0's IOMMU mode, and whether Xen's speculation mitigations are on.
+SCENARIOS = ("strict", "relaxed", "strict+mitigations", "relaxed+mitigations")
+DOMAINS = ("dom0", "domu")
+
+
+class Cache(Enum):
+    """The state of the page-table cache during a step."""
+
+    ABSENT = "absent"
+    OFF = "off"
+    ON = "on"
+    SWITCHED = "switched"  # off when the load starts, and on some time into it
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """The software of one group."""
+
+    summary: str
+    cache: Cache = Cache.ABSENT
+    xen: bool = True
+    fast_paths: bool = True
+    #: Dom0 is relaxed whatever the scenario says.
+    relaxed: bool = False
+
+    @property
+    def patched(self) -> bool:
+        return self.cache is not Cache.ABSENT
+
+
+GROUPS: dict[str, GroupSpec] = {
+    Group.NATIVE: GroupSpec("stock Linux without Xen", xen=False),
+    RELAXED: GroupSpec("stock Xen and Linux, with a relaxed Dom0 in any scenario", relaxed=True),
+    Group.BASELINE: GroupSpec("stock Linux on stock or counters-only Xen"),
+    Group.OFF: GroupSpec("patched, with the cache off", Cache.OFF),
+    Group.PRE: GroupSpec("patched, with the cache on before the load starts", Cache.ON),
+    Group.DYN: GroupSpec("patched, with the cache switched on during the load", Cache.SWITCHED),
+    Group.CACHE: GroupSpec("the cache alone: fast paths off", Cache.ON, fast_paths=False),
+    Group.FASTPATHS: GroupSpec("the fast paths alone: cache off", Cache.OFF),
+    Group.PATCHED: GroupSpec("everything on, as shipped", Cache.ON),
+}
+
+
+def iommu_mode(group: str, scenario: str) -> str:
+    """Dom0's IOMMU mode: "strict" or "relaxed"."""
+    return RELAXED if GROUPS[group].relaxed else scenario.partition("+")[0]
+
+
+def has_mitigations(scenario: str) -> bool:
+    return scenario.endswith("+mitigations")

@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""A booted system, and the machine that provides one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pibooster.errors import PiBoosterError
+from pibooster.target import Target
+from pibooster_bench.results import Setup
+
+if TYPE_CHECKING:
+    from pibooster.lab import Lab
+    from pibooster_bench.suite import Platform, Suite
+
+CACHE_DIR = "/sys/kernel/mm/xen_ptcache"
+
+
+@dataclass(frozen=True)
+class Boot:
+    """All that decides how a system is started."""
+
+    group: str
+    domain: str
+    scenario: str
+    platform: Platform
+    #: Whether Firefox must fit.
+    browser: bool = False
+
+
+@dataclass(kw_only=True)
+class System(ABC):
+    """The measured domain, and what surrounds it."""
+
+    target: Target
+    setup: Setup
+    #: The control domain: `target` itself, another target, or None if it is out of reach.
+    dom0: Target | None
+    domid: int = 0
+    #: A folder on the machine that runs the benchmark, removed at the end of the boot.
+    host_dir: Path
+    #: The `pibooster` command on the target.
+    command: tuple[str, ...] = ("pibooster",)
+    #: The emulator, for the suites that look at a guest from outside.
+    lab: Lab | None = None
+
+    @abstractmethod
+    def compile(self, source: Path, *cflags: str) -> Path:
+        """Build a C program that runs on the target."""
+
+    @abstractmethod
+    def kernel_module(self, source: Path) -> Path:
+        """Build a one-file module for the target's kernel."""
+
+    @abstractmethod
+    def disk(self) -> AbstractContextManager[str]:
+        """A file or device on the disk under test, which may be overwritten."""
+
+    @abstractmethod
+    def peer(self) -> AbstractContextManager[str]:
+        """The address of a netserver at the other end of the network under test."""
+
+    def counters(self) -> dict[str, int]:
+        """The target's counters, and where they can be had `flushes`, `flush-ns` and `dom0-flushes`.
+
+        Flushes come from QEMU's trace in the lab, and from Xen's counters elsewhere.
+        """
+        own = self.target.counters()
+        control = own if self.dom0 in (None, self.target) else self.dom0.counters()
+        sources = {
+            "flushes": (own.get("qemu.flushes"), control.get(f"xen.domain.{self.domid}.flushes")),
+            "flush-ns": (control.get(f"xen.domain.{self.domid}.flush-ns"),),
+        }
+        if self.dom0 is not None:
+            sources["dom0-flushes"] = (control.get("qemu.flushes"), control.get("xen.domain.0.flushes"))
+        for name, values in sources.items():
+            known = [value for value in values if value is not None]
+            if known:
+                own[name] = known[0]
+        return own
+
+    def switch_cache(self, on: bool) -> None:
+        """Switch the page-table cache, unless it is in that state already."""
+        path = f"{CACHE_DIR}/enabled"
+        if int(self.target.get(path)) != on:
+            try:
+                self.target.put(path, b"%d\n" % on)
+            except PiBoosterError as error:
+                raise PiBoosterError(f"{error}; `pibooster doctor` says why") from error
+
+
+class Machine(ABC):
+    """Provides systems."""
+
+    @abstractmethod
+    def refuses(self, suite: Suite, boot: Boot) -> str | None:
+        """Say why a suite can't run in such a boot here, and what to do about it."""
+
+    @abstractmethod
+    def boot(self, boot: Boot) -> AbstractContextManager[System]:
+        """Provide a system for as long as the context lasts."""

@@ -1,0 +1,137 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What a suite is, and all that it sees of the machine that it measures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pibooster.errors import PiBoosterError
+from pibooster_bench.groups import GROUPS, Cache
+from pibooster_bench.results import Group, Kind, Sample, StepKey
+
+if TYPE_CHECKING:
+    from pibooster.lab import LabConfig
+    from pibooster.target import Target
+    from pibooster_bench.machines.system import System
+
+PROFILES = ("quick", "paper")
+
+Value = int | str
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A size or a choice, with its value in each profile. `--set SUITE.NAME=VALUE` overrides it."""
+
+    quick: Value
+    paper: Value
+    help: str
+    minimum: int = 1
+
+    def value(self, profile: str) -> Value:
+        return self.quick if profile == "quick" else self.paper
+
+
+class Load(Enum):
+    """A suite's relation to the busy state."""
+
+    NONE = "none"  # it runs on a quiet machine
+    OWN = "own"  # it starts the load, and for the dyn group switches the cache on, itself
+    BUSY = "busy"  # the runner keeps the busy state going around it
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What a suite asks of a boot. Suites that ask the same share their boots."""
+
+    #: One guest nanosecond is one instruction. Only the lab has that.
+    icount: bool = False
+    #: The baseline boots the counters-only Xen, which tells the time spent in flushes.
+    xen_counters: bool = False
+    #: The DomU's disk and network are virtual ones, and no device is passed through.
+    virtual_io: bool = False
+    #: The measured domain's memory in the lab, if the default is too little.
+    memory_mb: int = 0
+    #: Changes the lab's configuration. The path is `System.host_dir`.
+    adjust_lab: Callable[[LabConfig, Path], LabConfig] | None = None
+
+
+@dataclass(frozen=True)
+class Suite:
+    """One experiment. The tuples are defaults, which the command line can replace."""
+
+    name: str
+    summary: str
+    run: Callable[[Context], Iterable[Sample]]
+    groups: tuple[str, ...] = (Group.BASELINE, Group.DYN)
+    domains: tuple[str, ...] = ("dom0",)
+    scenarios: tuple[str, ...] = ("strict",)
+    platform: Platform = Platform()
+    load: Load = Load.NONE
+    #: Boots per group. 0 leaves the suite out of that profile unless it is named.
+    repeats: Setting = Setting(1, 5, "boots per group")
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    #: What a real host must be given: any of "disk", "peer" and "spec".
+    uses: tuple[str, ...] = ()
+    #: Says why a step makes no sense, such as a cache's size where there is no cache.
+    excludes: Callable[[StepKey], str | None] = lambda key: None
+
+
+@dataclass
+class Context:
+    """One step of one suite."""
+
+    key: StepKey
+    system: System
+    settings: Mapping[str, Value]
+    #: An empty folder on the target, removed after the step.
+    work_dir: str
+    #: Whether the target's clock counts instructions.
+    icount: bool = False
+    #: The run's busy state: "firefox", "process" or "none".
+    busy_state: str = "none"
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def target(self) -> Target:
+        return self.system.target
+
+    @property
+    def cache(self) -> Cache:
+        return GROUPS[self.key.group].cache
+
+    def number(self, name: str) -> int:
+        return int(self.settings[name])
+
+    def note(self, text: str) -> None:
+        """Keep a remark for the reader with the step's samples."""
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def put(self, name: str, data: bytes | str, mode: int = 0o644) -> str:
+        """Write a file in the work folder, and return its path."""
+        path = f"{self.work_dir}/{name}"
+        self.target.put(path, data.encode() if isinstance(data, str) else data, mode)
+        return path
+
+    def program(self, source: Path, *cflags: str) -> str:
+        """Compile a C file for the target, and return the program's path there."""
+        return self.put(source.stem, self.system.compile(source, *cflags).read_bytes(), 0o755)
+
+    def require(self, program: str, package: str) -> str:
+        """Return a program's path on the target, or name the package that has it."""
+        lookup = ["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin:/usr/games; command -v "$0"', program]
+        found = self.target.run(lookup, check=False)
+        if found.status != 0:
+            raise PiBoosterError(f"{program} is missing; run `apt install {package}`")
+        return found.stdout.strip()
+
+    def duration(self, metric: str, nanoseconds: float, unit: str = "us") -> Sample:
+        """A time that the target measured with its CPU busy. Under icount, that is instructions."""
+        if self.icount:
+            return Sample(metric, nanoseconds, "instructions", Kind.INSTRUCTIONS)
+        return Sample(metric, nanoseconds / {"ns": 1, "us": 1e3}[unit], unit, Kind.WALL_TIME)
