@@ -115,9 +115,7 @@ class StepKey:
     scenario: str = "strict"  # the conditions shared by the groups, as in "relaxed+mitigations"
 
     def __post_init__(self) -> None:
-        _require_text(
-            suite=self.suite, group=self.group, domain=self.domain, scenario=self.scenario
-        )
+        _require_text(suite=self.suite, group=self.group, domain=self.domain, scenario=self.scenario)
         if not isinstance(self.repeat, int):
             raise TypeError("repeat must be a whole number")
 
@@ -211,9 +209,7 @@ class RunWriter:
     def is_done(self, key: StepKey) -> bool:
         return key in self._done
 
-    def add(
-        self, key: StepKey, setup: Setup, samples: Iterable[Sample], notes: Iterable[str] = ()
-    ) -> None:
+    def add(self, key: StepKey, setup: Setup, samples: Iterable[Sample], notes: Iterable[str] = ()) -> None:
         """Record a finished step. It is on the disk when this returns."""
         if key in self._done:
             raise PiBoosterError(f"{self.path} already holds {key}, and keeps it")
@@ -221,7 +217,7 @@ class RunWriter:
             key,
             setup=asdict(setup),
             notes=list(notes),
-            samples=[{k: v for k, v in asdict(s).items() if v is not None} for s in samples],
+            samples=[sample_record(sample) for sample in samples],
         )
         self._done.add(key)
 
@@ -257,6 +253,11 @@ class RunWriter:
             ) from error
 
 
+def sample_record(sample: Sample) -> dict[str, Any]:
+    """A sample as it is stored."""
+    return {name: value for name, value in asdict(sample).items() if value is not None}
+
+
 def new_run_path(parent: Path, label: str) -> Path:
     """A folder under `parent` that does not exist yet, named after the time and `label`."""
     stem = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{label}"
@@ -279,9 +280,7 @@ def find_runs(path: Path) -> list[Path]:
         raise PiBoosterError(f"{path} is not a folder; give a run's folder, or a folder of runs")
     found = sorted(header.parent for header in path.rglob(HEADER_FILE))
     if not found:
-        raise PiBoosterError(
-            f"{path} holds no run (no {HEADER_FILE}); `pibooster bench run` makes one"
-        )
+        raise PiBoosterError(f"{path} holds no run (no {HEADER_FILE}); `pibooster bench run` makes one")
     return found
 
 

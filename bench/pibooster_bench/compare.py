@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Compares the groups of an experiment with its baseline, measure by measure."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from pibooster_bench import setups, stats
+from pibooster_bench.dataset import Experiment
+from pibooster_bench.results import Better, Group, Kind, Sample, Step
+from pibooster_bench.stats import Ratio, Summary, Verdict
+
+
+class Measure(NamedTuple):
+    """Samples are alike only if they agree in all of this."""
+
+    metric: str
+    unit: str
+    kind: Kind
+    better: Better
+    load: float | None
+    series: bool
+
+    @classmethod
+    def of(cls, sample: Sample) -> Measure:
+        return cls(
+            sample.metric, sample.unit, sample.kind, sample.better, sample.load, sample.time is not None
+        )
+
+    @property
+    def label(self) -> str:
+        load = "" if self.load is None else f" at load {self.load:g}"
+        return f"{self.metric}{load}{', mean over time' if self.series else ''}"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One measure in each group that has it, and each other group's ratio to the baseline."""
+
+    measure: Measure
+    summaries: Mapping[str, Summary]
+    ratios: Mapping[str, Ratio]
+
+    def ratio(self, group: str, over: str) -> Ratio | None:
+        """`group` over any other group, if both were measured."""
+        if group not in self.summaries or over not in self.summaries:
+            return None
+        return _ratio(self.summaries[over], self.summaries[group], self.measure)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    experiment: Experiment
+    baseline: str
+    rows: Sequence[Row]
+    warnings: Sequence[str]
+
+    def row(self, metric: str, kind: Kind | None = None) -> Row | None:
+        return next(
+            (r for r in self.rows if r.measure.metric == metric and kind in (None, r.measure.kind)), None
+        )
+
+    def rows_of(self, kind: Kind) -> list[Row]:
+        return [row for row in self.rows if row.measure.kind is kind]
+
+    def geometric_mean(self, kind: Kind, group: str) -> Ratio | None:
+        """The cost of `group` over the baseline's in all measures of one kind; below 1 is better.
+
+        Only instructions and time are costs that add up to a whole. A score is left out, because it
+        is itself a mean of the times beside it.
+        """
+        rows = [
+            row
+            for row in self.rows_of(kind)
+            if group in row.ratios
+            and row.measure.better is not Better.NEITHER
+            and row.measure.unit != "score"
+            and min(row.summaries[self.baseline].mean, row.summaries[group].mean) > 0
+        ]
+        if kind not in (Kind.INSTRUCTIONS, Kind.WALL_TIME) or not rows:
+            return None
+        mean = stats.geometric_mean_cost(
+            [(row.summaries[self.baseline], row.summaries[group], row.measure.better) for row in rows]
+        )
+        if any(row.ratios[group].verdict is Verdict.UNTESTED for row in rows):
+            return Ratio(mean.value, None, Verdict.UNTESTED)
+        return mean
+
+
+def compare(experiment: Experiment, baseline: str = Group.BASELINE) -> Comparison:
+    summaries: dict[Measure, dict[str, Summary]] = defaultdict(dict)
+    for group, steps in experiment.groups.items():
+        for measure, values in _independent_values(steps).items():
+            summaries[measure][group] = stats.summarise(values)
+    rows = []
+    for measure, groups in summaries.items():
+        others = [group for group in groups if group != baseline and baseline in groups]
+        rows.append(Row(measure, groups, {g: _ratio(groups[baseline], groups[g], measure) for g in others}))
+    return Comparison(experiment, baseline, rows, [*setups.differences(experiment), *_notes(experiment)])
+
+
+def _ratio(baseline: Summary, new: Summary, measure: Measure) -> Ratio:
+    ratio = stats.ratio(baseline, new, measure.better)
+    # A count can repeat exactly. Times that do were rounded, and their noise is unknown.
+    rounded = measure.kind is Kind.WALL_TIME and baseline.squared_error == new.squared_error == 0
+    return Ratio(ratio.value, None, Verdict.UNTESTED) if rounded else ratio
+
+
+def _independent_values(steps: Sequence[Step]) -> dict[Measure, list[float]]:
+    """What counts as one sample of each measure.
+
+    Readings within a step share a boot and its luck, so where there are several steps, each gives one
+    value: its mean. A lone step's readings count singly, unless they are the points of a time series.
+    """
+    readings: dict[Measure, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for index, step in enumerate(steps):
+        for sample in step.samples:
+            readings[Measure.of(sample)][index].append(sample.value)
+    return {
+        measure: [fmean(values) for values in by_step.values()]
+        if len(by_step) > 1 or measure.series
+        else next(iter(by_step.values()))
+        for measure, by_step in readings.items()
+    }
+
+
+def _notes(experiment: Experiment) -> list[str]:
+    groups: dict[str, dict[str, None]] = defaultdict(dict)
+    for step in experiment.steps:
+        for note in step.notes:
+            groups[note][step.key.group] = None
+    return [f"{', '.join(names)}: {note}" for note, names in groups.items()]

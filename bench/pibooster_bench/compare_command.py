@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""`pibooster bench compare`: ratios between groups, from runs and foreign result files."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from pibooster.errors import PiBoosterError, UsageError
+from pibooster_bench.compare import Comparison, compare
+from pibooster_bench.dataset import experiments, load_input, regroup
+from pibooster_bench.results import FORMAT_VERSION, Group, Kind, Run
+from pibooster_bench.stats import CONFIDENCE
+from pibooster_bench.tables import as_text, comparison_tables, printable
+
+_EXAMPLES = """\
+examples:
+  pibooster bench compare RUN                      the groups of one run
+  pibooster bench compare STOCK_RUN PATCHED_RUN    join two boots of a host
+  pibooster bench compare old.csv new.rsf          two SPEC results; the first is the baseline
+  pibooster bench compare a=1.txt a=2.txt b=3.txt b=4.txt    lmbench, two repeats a side
+"""
+
+
+def register(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="[GROUP=]PATH",
+        help="a run, a folder of runs, or a file that `import` reads; groups of one name are pooled",
+    )
+    parser.add_argument(
+        "--baseline", metavar="GROUP", help="the group to divide by (default: `baseline`, or else the first)"
+    )
+    parser.add_argument("--suite", action="append", metavar="NAME", help="only this suite; may be repeated")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    runs = _load(args.inputs)
+    groups = _groups(runs)
+    if not groups:
+        raise PiBoosterError("no step has finished in these runs; resume them with `pibooster bench run`")
+    baseline = args.baseline or (Group.BASELINE if Group.BASELINE in groups else groups[0])
+    found = experiments(runs, baseline)
+    suites = sorted({experiment.suite for experiment in found})
+    for what, asked, known in (("group", [baseline], groups), ("suite", args.suite or [], suites)):
+        for name in asked:
+            if name not in known:
+                raise UsageError(printable(f"no {what} is called {name!r}; there are: {', '.join(known)}"))
+    comparisons = [compare(e, baseline) for e in found if e.suite in (args.suite or suites)]
+    if not any(row.ratios for comparison in comparisons for row in comparison.rows):
+        raise PiBoosterError(
+            printable(
+                f"nothing to compare: no other group shares a measure with {baseline!r} "
+                f"(groups: {', '.join(groups)}; suites: {', '.join(suites)}); give results of the same suite"
+            )
+        )
+
+    if args.json:
+        document = {
+            "version": FORMAT_VERSION,
+            "confidence": CONFIDENCE,
+            "comparisons": [*map(_as_json, comparisons)],
+        }
+        print(json.dumps(document, indent=2))
+    else:
+        print("\n\n".join(map(_as_text, comparisons)), flush=True)
+    warnings = [f"{c.experiment.title}: {warning}" for c in comparisons for warning in c.warnings]
+    warnings += [
+        f"{r.name}: {k.suite} failed in {k.group}: {why}" for r in runs for k, why in r.failures.items()
+    ]
+    for warning in warnings:
+        print(f"pibooster: warning: {printable(warning)}", file=sys.stderr)
+    return 0
+
+
+def _load(inputs: Sequence[str]) -> list[Run]:
+    """Read the inputs, and name each after its path where their own names would merge them."""
+    loaded = []
+    for text in inputs:
+        group, equals, rest = text.partition("=")
+        if not (group and equals and rest) or Path(text).exists():
+            group, rest = "", text
+        loaded.append((group, Path(rest), load_input(Path(rest))))
+    everything = [run for _, _, runs in loaded for run in runs]
+    one_group = len(loaded) > 1 and len(_groups(everything)) == 1
+    stems = [path.stem for group, path, _ in loaded if not group and not path.is_dir()]
+    result = []
+    for group, path, runs in loaded:
+        if not group and (one_group or (not path.is_dir() and stems.count(path.stem) > 1)):
+            group = str(path)
+        result += [regroup(run, group) if group else run for run in runs]
+    return result
+
+
+def _groups(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(step.key.group for run in runs for step in run.steps))
+
+
+def _as_text(comparison: Comparison) -> str:
+    title = printable(comparison.experiment.title)
+    return "\n\n".join([f"{title}\n{'=' * len(title)}", *map(as_text, comparison_tables(comparison))])
+
+
+def _as_json(comparison: Comparison) -> dict[str, object]:
+    experiment = comparison.experiment
+    return {
+        "suite": experiment.suite,
+        "domain": experiment.domain,
+        "scenario": experiment.scenario,
+        "emulated": experiment.emulated,
+        "baseline": comparison.baseline,
+        "warnings": comparison.warnings,
+        "measures": [
+            {
+                **row.measure._asdict(),
+                "groups": {
+                    g: {"n": s.count, "mean": s.mean, "margin": s.margin} for g, s in row.summaries.items()
+                },
+                "ratios": {group: asdict(ratio) for group, ratio in row.ratios.items()},
+            }
+            for row in comparison.rows
+        ],
+        "geometric_means": [
+            {"kind": kind, "group": group, **asdict(mean)}
+            for kind in Kind
+            for group in experiment.groups
+            if (mean := comparison.geometric_mean(kind, group))
+        ],
+    }

@@ -1,0 +1,118 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Joins runs and foreign result files, and sorts their steps into what may be compared."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pibooster_bench.readers import read_file
+from pibooster_bench.results import (
+    HEADER_FILE,
+    STEPS_FILE,
+    Group,
+    Run,
+    Setup,
+    Step,
+    StepKey,
+    find_runs,
+    is_run,
+    load_run,
+)
+
+ANY = ""  # the domain and scenario of a foreign file, which doesn't record them
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """The steps of one suite in one domain and scenario, by group."""
+
+    suite: str
+    domain: str
+    scenario: str
+    groups: Mapping[str, Sequence[Step]]
+
+    @property
+    def conditions(self) -> str:
+        domain = {"dom0": "Dom0", "domu": "DomU"}.get(self.domain, self.domain)
+        return ", ".join(filter(None, (domain, *self.scenario.split("+"))))
+
+    @property
+    def title(self) -> str:
+        return f"{self.suite} ({self.conditions})" if self.conditions else self.suite
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for steps in self.groups.values() for step in steps]
+
+    @property
+    def emulated(self) -> bool:
+        return any(step.setup.emulated for step in self.steps)
+
+
+def load_folders(paths: Iterable[Path]) -> list[Run]:
+    """The runs in or below `paths`, each once, in an order that depends on nothing but the runs."""
+    folders = {folder.resolve(): folder for path in paths for folder in find_runs(path)}
+    return sorted(map(load_run, folders.values()), key=lambda run: (run.created, run.name))
+
+
+def load_input(path: Path) -> list[Run]:
+    """A run, a folder of runs, or a foreign file as a run whose one group has the file's name."""
+    if path.name in (HEADER_FILE, STEPS_FILE) and is_run(path.parent):
+        path = path.parent
+    if path.is_dir():
+        return load_folders([path])
+    imported = read_file(path)
+    key = StepKey(imported.suite, path.stem, domain=ANY, scenario=ANY)
+    step = Step(key, Setup(emulated=False, details=imported.details), imported.samples, imported.warnings)
+    return [Run(path.name, steps=(step,))]
+
+
+def regroup(run: Run, group: str) -> Run:
+    """`run` as the group `group`. If it has several groups, they become `group/NAME`."""
+    several = len({step.key.group for step in run.steps}) > 1
+    steps = (
+        replace(step, key=replace(step.key, group=f"{group}/{step.key.group}" if several else group))
+        for step in run.steps
+    )
+    return replace(run, steps=tuple(steps))
+
+
+def experiments(runs: Iterable[Run], baseline: str = Group.BASELINE) -> list[Experiment]:
+    """Pool the steps of `runs` by suite, domain and scenario."""
+    suites: dict[str, list[Step]] = defaultdict(list)
+    for run in runs:
+        for step in run.steps:
+            if run.profile:  # another profile is another amount of work
+                details = {"profile": run.profile, **step.setup.details}
+                step = replace(step, setup=replace(step.setup, details=details))
+            if step not in suites[step.key.suite]:  # a copy of a run is not a repeat of it
+                suites[step.key.suite].append(step)
+    return [found for suite in sorted(suites) for found in _split(suite, suites[suite], baseline)]
+
+
+def _split(suite: str, steps: Sequence[Step], baseline: str) -> Iterator[Experiment]:
+    """Native Linux and foreign files have no scenario of their own, so they join each of the others."""
+    shared = [step for step in steps if step.key.group == Group.NATIVE or step.key.scenario == ANY]
+    places: dict[tuple[str, str], list[Step]] = defaultdict(list)
+    for step in steps:
+        if step not in shared:
+            places[step.key.domain, step.key.scenario].append(step)
+    with_baseline = [place for place, own in places.items() if any(s.key.group == baseline for s in own)]
+    for place in sorted(places) or [(ANY, ANY)]:
+        members = [*places[place], *shared]
+        if len(with_baseline) == 1 and place not in with_baseline:
+            # The only baseline there is. Its unlike set-up is reported with the comparison.
+            members += [step for step in places[with_baseline[0]] if step.key.group == baseline]
+        groups: dict[str, list[Step]] = defaultdict(list)
+        for step in members:
+            groups[step.key.group].append(step)
+        yield Experiment(suite, *place, {name: groups[name] for name in sorted(groups, key=group_rank)})
+
+
+def group_rank(group: str) -> int:
+    """Known groups sort in their own order. The others follow, in the order in which they came."""
+    known: list[str] = list(Group)
+    return known.index(group) if group in known else len(known)

@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""`pibooster bench import`: print the samples of a foreign result file."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from pibooster_bench.readers import Imported, read_file
+from pibooster_bench.results import FORMAT_VERSION, sample_record
+from pibooster_bench.tables import Table, as_text, printable
+
+
+def register(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="lmbench's raw results, or a .csv, .rsf or .txt of SPEC CPU2006 or CPU2017",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    imported = read_file(args.file)
+    print(json.dumps(_as_json(imported), indent=2) if args.json else as_text(_as_table(imported)))
+    for warning in imported.warnings:
+        print(f"pibooster: warning: {printable(warning)}", file=sys.stderr)
+    return 0
+
+
+def _as_json(imported: Imported) -> dict[str, object]:
+    return {
+        "version": FORMAT_VERSION,
+        "format": imported.format,
+        "suite": imported.suite,
+        "details": imported.details,
+        "warnings": imported.warnings,
+        "samples": [
+            sample_record(sample) | ({"selected": True} if index in imported.selected else {})
+            for index, sample in enumerate(imported.samples)
+        ],
+    }
+
+
+def _as_table(imported: Imported) -> Table:
+    rows = [
+        (sample.metric, f"{sample.value:.12g}", sample.unit, "selected" if index in imported.selected else "")
+        for index, sample in enumerate(imported.samples)
+    ]
+    caption = f"{imported.suite}: {len(rows)} samples, read as {imported.format}"
+    return Table(caption, ("Measure", "Value", "Unit", ""), rows, (1,))

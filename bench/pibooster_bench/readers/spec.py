@@ -1,0 +1,100 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What a SPEC CPU2006 or CPU2017 result says, whichever of its three files it came from."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pibooster_bench.readers.base import Imported, Numbers, ReadError, truncated
+from pibooster_bench.results import Better, Kind, Sample
+
+BENCHMARK = re.compile(r"\d{3}\.[A-Za-z]\w*")
+TUNINGS = ("base", "peak")
+SUCCESS = "S"
+NOT_RUN = "NR"
+_FAILURES = {"CE": "compile error", "RE": "run error", "VE": "validation error", "TE": "time error"}
+_SCORE = re.compile(r"(?:Est\. )?(SPEC(?:int|fp|rate|speed)\w*20(?:06|17)\w*)")
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """One run of one benchmark. `seconds` is left as text: beside a failure it means nothing."""
+
+    line: int
+    benchmark: str
+    tuning: str
+    status: str
+    seconds: str
+    selected: bool
+
+
+@dataclass(frozen=True)
+class Score:
+    line: int
+    name: str
+    value: str
+
+    @property
+    def tuning(self) -> str:
+        return "base" if "_base" in self.name else "peak"
+
+
+def score_name(label: str) -> str | None:
+    """The metric that a summary line's label names, without "Est." and trademark signs."""
+    match = _SCORE.fullmatch(re.sub(r"\(R\)|®", "", label))
+    return match[1] if match else None
+
+
+def require_scores(scores: Sequence[Score]) -> None:
+    """Both tables of a report are followed by the base and then the peak score, run or not."""
+    if {score.tuning for score in scores} != set(TUNINGS):
+        raise truncated("it ends before the base and peak scores that follow SPEC's tables")
+
+
+def assemble(
+    file_format: str, iterations: Sequence[Iteration], scores: Sequence[Score], details: Mapping[str, str]
+) -> Imported:
+    """Keep the successful iterations, and the scores that rest on nothing else."""
+    valid = [run for run in iterations if run.status == SUCCESS]
+    failed = [run for run in iterations if run.status not in (SUCCESS, NOT_RUN)]
+    if not valid:
+        counts = Counter(run.status for run in failed)
+        causes = ", ".join(f"{n} with {_describe(status)}" for status, n in counts.items())
+        raise ReadError(
+            f"no valid run ({causes or 'nothing was run'}); the times beside failed runs are not results. "
+            "SPEC's log says why they failed"
+        )
+    scored = {run.tuning for run in valid} - {run.tuning for run in failed}
+    stated = [score for score in scores if score.tuning in scored and score.value[:1].isdigit()]
+    numbers = Numbers([*(run.seconds for run in valid), *(score.value for score in stated)])
+
+    samples = []
+    for run in valid:
+        if (seconds := numbers.parse(run.seconds, run.line)) <= 0:
+            raise ReadError(
+                f"line {run.line}: a successful run cannot take {run.seconds} s; the file is damaged"
+            )
+        metric = run.benchmark if run.tuning == "base" else f"{run.benchmark}.peak"
+        samples.append(Sample(metric, seconds, "s", Kind.WALL_TIME))
+    for score in stated:
+        if value := numbers.parse(score.value, score.line):  # SPEC writes 0 for "no score"
+            samples.append(Sample(score.name, value, "score", Kind.WALL_TIME, Better.HIGHER))
+
+    warnings = [f"{run.benchmark} ({run.tuning}): {_describe(run.status)}; left out" for run in failed]
+    if not details.get("workload", "ref").startswith("ref"):
+        warnings.append(f"the workload is {details['workload']!r}, not SPEC's reference workload")
+    return Imported(
+        file_format,
+        "spec-cpu2017" if any("2017" in score.name for score in scores) else "spec-cpu2006",
+        tuple(samples),
+        tuple(dict.fromkeys(warnings)),
+        {name: value for name, value in details.items() if value},
+        frozenset(index for index, run in enumerate(valid) if run.selected),
+    )
+
+
+def _describe(status: str) -> str:
+    return f"status {status} ({_FAILURES[status]})" if status in _FAILURES else f"status {status[:20]}"
