@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""`pibooster build`."""
+
+import argparse
+from pathlib import Path
+
+from pibooster.build import files, releases, sources
+from pibooster.build.hypervisor import XenBuild, XenBuilder, xen
+from pibooster.build.kernel import LinuxBuild, LinuxBuilder, linux
+from pibooster.build.steps import warn
+from pibooster.errors import UsageError
+from pibooster.paths import checkout_dir
+
+_DESCRIPTION = """\
+Build Xen and Linux from the newest source that Debian's mirrors give, and link the results as
+OUT/VARIANT/xen and OUT/VARIANT/bzImage, with their versions in xen.json and linux.json. Only what has
+changed is built again, and an interrupted build resumes. Nothing is installed on this machine."""
+_EPILOG = """\
+PIBOOSTER_CACHE holds sources and build trees (default: ~/.cache/pibooster). PIBOOSTER_XEN_SRC and
+PIBOOSTER_LINUX_SRC act as --xen-src and --linux-src, for every command."""
+
+
+def register(parser: argparse.ArgumentParser) -> None:
+    parser.description, parser.epilog = _DESCRIPTION, _EPILOG
+    parser.add_argument("--only", choices=sources.NAMES, help="build one half")
+    parser.add_argument(
+        "--variant",
+        action="append",
+        choices=XenBuilder.variants,
+        help="may be repeated (default: stock and patched); counters is Xen with only the flush counters, "
+        "and debug is patched with run-time checks",
+    )
+    parser.add_argument(
+        "--xen-release",
+        choices=releases.XEN_SUITES,
+        help=f"the Xen release (default: that of --xen-src, or {releases.DEFAULT_XEN})",
+    )
+    for project, name in sources.NAMES.items():
+        parser.add_argument(
+            f"--{project}-src", type=Path, metavar="DIR", help=f"build a copy of this unpatched {name} tree"
+        )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where the links go (default: build/out)")
+    parser.set_defaults(run=_run)
+
+
+def _xen_release(chosen: str | None, tree: Path | None) -> str:
+    if chosen or not tree:
+        return chosen or releases.DEFAULT_XEN
+    release = sources.identify(tree)[1]
+    if release not in releases.XEN_SUITES:
+        raise UsageError(f"there is no series for Xen {release}; choose one to try with --xen-release")
+    return release
+
+
+def _run(args: argparse.Namespace) -> int:
+    trees = {name: sources.user_tree(name, getattr(args, f"{name}_src")) for name in sources.NAMES}
+    release = {"xen": _xen_release(args.xen_release, trees["xen"]), "linux": releases.LINUX}
+    wanted = [
+        (builder.project, variant)
+        for builder in (XenBuilder, LinuxBuilder)
+        for variant in dict.fromkeys(args.variant or ("stock", "patched"))
+        if args.only in (None, builder.project) and variant in builder.variants
+    ]
+    if not wanted:
+        raise UsageError("only Xen has a counters variant; leave out --only linux")
+    out = args.out or (checkout_dir() or Path.cwd()) / "build" / "out"
+
+    for project in dict(wanted):
+        if not trees[project]:
+            sources.refresh(project, release[project])
+    warnings = []
+    for project, variant in wanted:
+        tree = trees[project]
+        built: XenBuild | LinuxBuild
+        built = xen(variant, release["xen"], source=tree) if project == "xen" else linux(variant, source=tree)
+        current = built.image.parent.with_name("current")
+        files.link(out / variant / built.image.name, current / built.image.name)
+        files.link(out / variant / f"{project}.json", current / "build.json")
+        print(f"{out / variant / built.image.name}: {built.version}, patches {built.patch_hash}", flush=True)
+        unchecked = f"{tree} is your own tree, so it was not compared with Debian's security updates"
+        warnings.append(unchecked if tree else built.security_warning)
+    for message in dict.fromkeys(filter(None, warnings)):
+        warn(message)
+    return 0

@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The supported releases, and what every build and patch is stamped with."""
+
+from pibooster.errors import PiBoosterError
+
+#: Each Xen release with a series, and the Debian suite that carries its source and toolstack.
+XEN_SUITES = {"4.17": "bookworm", "4.20": "trixie"}
+DEFAULT_XEN = "4.17"
+LINUX = "6.12"
+#: Debian 12 and 13. Both carry the Linux release.
+SUITES = ("bookworm", "trixie")
+
+AUTHOR_NAME = "PiBooster developers"
+AUTHOR_EMAIL = "pibooster@example.invalid"
+AUTHOR = f"{AUTHOR_NAME} <{AUTHOR_EMAIL}>"
+#: Stands in for the clock, so that equal inputs give equal files. As date(1) and as mail write it.
+BUILD_DATE = "Thu Jan  1 00:00:00 UTC 2026"
+PATCH_DATE = "Thu, 1 Jan 2026 00:00:00 +0000"
+
+
+def xen_suite(release: str) -> str:
+    if release not in XEN_SUITES:
+        raise PiBoosterError(f"Xen {release} is not supported; choose {' or '.join(XEN_SUITES)}")
+    return XEN_SUITES[release]
