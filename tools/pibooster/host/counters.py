@@ -20,11 +20,7 @@ def snapshot(machine: Machine | None = None) -> dict[str, int]:
         "ptcache": ptcache.read(machine),
         "linux": _linux(machine),
     }
-    return {
-        f"{source}.{name}": value
-        for source, values in sources.items()
-        for name, value in values.items()
-    }
+    return {f"{source}.{name}": value for source, values in sources.items() for name, value in values.items()}
 
 
 def _linux(machine: Machine) -> dict[str, int]:

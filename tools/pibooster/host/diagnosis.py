@@ -1,0 +1,168 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Judge whether a machine gains from PiBooster, and what its operator should do next.
+
+The cache helps where page tables cost IOTLB flushes: in a strict PV Dom0, and
+in a PV DomU with a passed-through device. The fast paths help every PV domain.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from pibooster.host.facts import Facts
+
+_INSTALL = (
+    "In a clone of PiBooster run `./build.sh deb`, then `sudo apt install ./build/deb/*.deb`; "
+    'reboot and choose GRUB\'s "PiBooster" entry.'
+)
+_GUEST_KERNEL = (
+    "Build PiBooster's kernel with `./build.sh deb`, install it in {} and reboot that guest into it."
+)
+_GO_STRICT = (
+    "Optional, to keep devices out of Dom0's page tables: add dom0-iommu=strict to "
+    "GRUB_CMDLINE_XEN_DEFAULT in /etc/default/grub, run `sudo update-grub` and reboot. "
+    "The cache then removes what strict mode costs process creation."
+)
+_MEASURE = "Run `sudo pibooster watch` beside your workload, or beside `pibooster stress fork`."
+_STRICT_COST = (
+    "A strict Dom0 also flushes the IOTLB when it unmaps a guest's grant, that is, for the guests' "
+    "virtual disk and network I/O. PiBooster does not remove those flushes: `pibooster status` counts "
+    'them under "by grant". If this Dom0 serves guests, measure their I/O in both modes.'
+)
+_SECURE_BOOT = (
+    "Secure Boot is on and will refuse PiBooster's hypervisor and kernel, which are not signed. "
+    "Switch it off in the firmware, or sign both with a key enrolled through `mokutil --import`."
+)
+
+
+class Verdict(StrEnum):
+    GAINING = "gaining"
+    WOULD_GAIN = "would-gain"
+    FAST_PATHS_ONLY = "fast-paths-only"
+    NO_GAIN = "no-gain"
+    UNKNOWN = "unknown"
+
+
+@dataclass
+class Diagnosis:
+    verdict: Verdict
+    reason: str
+    next_steps: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def diagnose(facts: Facts) -> Diagnosis:
+    judge = {"dom0": _dom0, "domu": _domu, None: _without_xen}[facts.platform.role]
+    diagnosis = judge(facts)
+    if facts.xen_fast_paths is False:
+        diagnosis.next_steps.append("Remove pv-fastpath=no from Xen's command line and reboot.")
+    if facts.linux_fast_paths is False:
+        diagnosis.next_steps.append("Remove xen_pv_fastpath=off from Linux's command line and reboot.")
+    if facts.cache_enabled and not facts.cache_supported:
+        diagnosis.warnings.append(
+            "The cache is forced on (xen_ptcache=on) although Xen marks no pages for this domain, "
+            "so it holds memory and saves no flush. `sudo pibooster off` switches it off."
+        )
+    if facts.dom0_iommu == "strict" or _GO_STRICT in diagnosis.next_steps:
+        diagnosis.warnings.append(_STRICT_COST)
+    if facts.secure_boot and not facts.xen == facts.linux == "patched":
+        diagnosis.warnings.append(_SECURE_BOOT)
+    return diagnosis
+
+
+def _without_xen(_facts: Facts) -> Diagnosis:
+    return Diagnosis(
+        Verdict.NO_GAIN,
+        "This machine does not run Xen, and PiBooster speeds up Xen's PV domains only.",
+        [
+            "To see it work in an emulator, run `./build.sh run` in a clone of PiBooster.",
+            "To make this a Xen host, run `sudo apt install xen-system-amd64`, reboot into Xen, "
+            "and run `sudo pibooster doctor` again.",
+        ],
+    )
+
+
+def _not_pv(facts: Facts, step: str) -> Diagnosis:
+    return Diagnosis(
+        Verdict.NO_GAIN,
+        f"This domain is {facts.platform.guest_type}, not PV: Xen does not validate its page tables, "
+        "so they cost neither hypercalls nor IOTLB flushes.",
+        [step],
+    )
+
+
+def _with_flushes(facts: Facts, why: str, missing_steps: list[str]) -> Diagnosis:
+    """Judge a domain whose page tables cost flushes unless the cache is at work."""
+    cost = f"{why}, so making or freeing a page table costs an IOTLB flush"
+    if not facts.cache_supported:
+        return Diagnosis(Verdict.WOULD_GAIN, f"{cost}. PiBooster removes those flushes.", missing_steps)
+    if not facts.cache_enabled:
+        return Diagnosis(
+            Verdict.WOULD_GAIN,
+            f"{cost}. Xen and Linux are patched, but the cache is off.",
+            ["Run `sudo pibooster on`; to keep it on, leave xen_ptcache=off out of Linux's command line."],
+        )
+    return Diagnosis(
+        Verdict.GAINING, f"{why}, and the cache is saving the IOTLB flushes of its page tables.", [_MEASURE]
+    )
+
+
+def _without_flushes(why: str, steps: list[str]) -> Diagnosis:
+    return Diagnosis(
+        Verdict.FAST_PATHS_ONLY,
+        f"{why}, so its page tables cost no IOTLB flush and the cache has none to save. "
+        "PiBooster's fast paths make fork and exec cheaper in every PV domain.",
+        steps,
+    )
+
+
+def _domu(facts: Facts) -> Diagnosis:
+    if facts.platform.guest_type != "PV":
+        return _not_pv(facts, "Nothing to do in this domain.")
+    steps = [] if facts.linux == "patched" else [_GUEST_KERNEL.format("this guest")]
+    if facts.xen != "patched":
+        steps.append("Run `sudo pibooster doctor` in Dom0: only there can it see whether Xen is patched.")
+    if not facts.pci_devices:
+        return _without_flushes("This PV guest has no passed-through PCI device", steps)
+    return _with_flushes(facts, "This PV guest has a passed-through PCI device", steps)
+
+
+def _dom0(facts: Facts) -> Diagnosis:
+    diagnosis = _dom0_alone(facts)
+    guests = facts.passthrough_guests() if facts.iommu else []
+    if not guests:
+        return diagnosis
+    names = ", ".join(guest.name for guest in guests)
+    diagnosis.reason += f" The cache also applies to PV guests with a passed-through device: {names}."
+    waiting = [guest.name for guest in guests if guest.domid not in facts.guests_with_cache]
+    if waiting:
+        if facts.xen != "patched" and _INSTALL not in diagnosis.next_steps:
+            diagnosis.next_steps.append(_INSTALL)
+        diagnosis.next_steps += [_GUEST_KERNEL.format(name) for name in waiting]
+    if diagnosis.verdict in (Verdict.FAST_PATHS_ONLY, Verdict.NO_GAIN):
+        diagnosis.verdict = Verdict.WOULD_GAIN if waiting else Verdict.GAINING
+    return diagnosis
+
+
+def _dom0_alone(facts: Facts) -> Diagnosis:
+    if facts.platform.guest_type != "PV":
+        return _not_pv(facts, "Only PV guests of this host can gain: run `pibooster doctor` in each.")
+    if facts.iommu is None:
+        return Diagnosis(
+            Verdict.UNKNOWN,
+            "This is a PV Dom0, so the fast paths apply. Whether the cache would help depends on "
+            "Xen's IOMMU mode, which could not be read.",
+            ["Resolve what is listed as unreadable, and run `sudo pibooster doctor` again."],
+        )
+    steps = [] if facts.xen == facts.linux == "patched" else [_INSTALL]
+    if facts.dom0_iommu == "strict":
+        return _with_flushes(facts, "This PV Dom0 is strict", steps)
+    if facts.iommu:
+        mode = "relaxed" if facts.dom0_iommu == "relaxed" else f"booted with dom0-iommu={facts.dom0_iommu}"
+        return _without_flushes(f"This PV Dom0 is {mode}", [*steps, _GO_STRICT])
+    remedy = (
+        f"The firmware offers {facts.firmware_iommu}: to use it, leave iommu=no out of Xen's command "
+        "line, and look in `sudo xl dmesg` for why Xen does not."
+        if facts.firmware_iommu
+        else "For DMA protection or passthrough, enable VT-d or AMD-Vi in the firmware's setup."
+    )
+    return _without_flushes("This PV Dom0 runs on a Xen that uses no IOMMU", [*steps, remedy])

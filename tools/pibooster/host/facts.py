@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Gather what `pibooster doctor` judges by, and note what could not be read."""
+
+from dataclasses import dataclass, field
+
+from pibooster.host import flushes, ptcache, toolstack, xen_options
+from pibooster.host.machine import Machine, Platform
+
+_EFIVARS = "sys/firmware/efi/efivars"
+_SECURE_BOOT = "SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+_SHIM_VALIDATION_OFF = "MokSBStateRT-605dab50-e046-4300-abb6-3dd810dd8b23"
+_IOMMU_TABLES = {"DMAR": "VT-d", "IVRS": "AMD-Vi"}
+
+
+@dataclass
+class Facts:
+    """None stands for "unknown" or "does not apply"."""
+
+    platform: Platform
+    xen: str | None = None  # patched, counters or stock
+    linux: str | None = None  # patched or stock
+    xen_command_line: str | None = None
+    firmware_iommu: str | None = None  # VT-d or AMD-Vi, if ACPI lists one
+    iommu: bool | None = None  # whether Xen uses one
+    dom0_iommu: str | None = None  # strict, relaxed, passthrough or none
+    guests: list[toolstack.Guest] | None = None
+    guests_with_cache: list[int] = field(default_factory=list)
+    pci_devices: int | None = None  # passed through to this DomU
+    cache_enabled: bool | None = None
+    cache_supported: bool | None = None
+    xen_fast_paths: bool | None = None
+    linux_fast_paths: bool | None = None
+    secure_boot: bool | None = None
+    unreadable: list[str] = field(default_factory=list)
+
+    def passthrough_guests(self) -> list[toolstack.Guest]:
+        """Return the guests whose page tables cost IOTLB flushes."""
+        return [guest for guest in self.guests or () if guest.type == "pv" and guest.pci_devices]
+
+
+def gather(machine: Machine) -> Facts:
+    facts = Facts(machine.platform())
+    if facts.platform.guest_type == "PV":
+        _add_kernel(machine, facts)
+    if facts.platform.role == "domu":
+        facts.pci_devices = len(list(machine.root.glob("sys/bus/pci/devices/*")))
+    else:
+        _add_firmware(machine, facts)
+    if facts.platform.role == "dom0":
+        _add_hypervisor(machine, facts)
+        _add_guests(facts)
+    if facts.cache_supported:
+        # Only a patched Xen offers marks, and only to a domain that has flushes to save.
+        facts.xen, facts.iommu = "patched", True
+        if facts.platform.role == "dom0":
+            facts.dom0_iommu = "strict"
+    if facts.xen == "patched" and facts.xen_command_line is not None:
+        facts.xen_fast_paths = xen_options.fast_paths(facts.xen_command_line)
+    return facts
+
+
+def _add_kernel(machine: Machine, facts: Facts) -> None:
+    cache = ptcache.read(machine)
+    facts.linux = "patched" if cache else "stock"
+    if cache:
+        facts.cache_enabled = bool(cache["enabled"])
+        facts.cache_supported = bool(cache["supported"])
+        facts.linux_fast_paths = True
+        for word in machine.text("proc/cmdline").partition(" -- ")[0].split():
+            name, _, value = word.partition("=")
+            if name.replace("-", "_") == "xen_pv_fastpath" and value in ("on", "off"):
+                facts.linux_fast_paths = value == "on"
+
+
+def _add_firmware(machine: Machine, facts: Facts) -> None:
+    for table, name in _IOMMU_TABLES.items():
+        if (machine.root / "sys/firmware/acpi/tables" / table).exists():
+            facts.firmware_iommu = name
+    try:
+        facts.secure_boot = _secure_boot(machine)
+    except OSError as error:
+        facts.unreadable.append(f"Secure Boot's state: {error.strerror}; try `mokutil --sb-state` as root")
+
+
+def _secure_boot(machine: Machine) -> bool:
+    variables = machine.root / _EFIVARS
+    if not variables.parent.exists():
+        return False  # booted through a BIOS
+    if not any(variables.iterdir()):
+        raise OSError(0, f"efivarfs is not mounted on /{_EFIVARS}")
+
+    def is_set(name: str) -> bool:
+        path = variables / name
+        return path.exists() and path.read_bytes()[4:] == b"\1"  # four bytes of attributes come first
+
+    return is_set(_SECURE_BOOT) and not is_set(_SHIM_VALIDATION_OFF)
+
+
+def _add_hypervisor(machine: Machine, facts: Facts) -> None:
+    counters = flushes.read(machine)
+    if counters.build == "unknown":
+        facts.unreadable.append(f"Xen's counters: {counters.problem}")
+    else:
+        facts.xen = counters.build
+    facts.guests_with_cache = [
+        domid for domid, values in counters.domains.items() if domid and values.get("marks")
+    ]
+    try:
+        info = toolstack.info()
+    except toolstack.ToolstackError as error:
+        facts.unreadable.append(f"Xen's command line and IOMMU mode: {error}")
+        return
+    facts.xen_command_line = info.get("xen_commandline", "")
+    facts.iommu = "directio" in info.get("virt_caps", "")
+    if facts.iommu and facts.platform.guest_type == "PV":
+        facts.dom0_iommu = xen_options.dom0_iommu_mode(facts.xen_command_line)
+
+
+def _add_guests(facts: Facts) -> None:
+    try:
+        facts.guests = toolstack.guests()
+    except toolstack.ToolstackError as error:
+        facts.unreadable.append(f"the guests and their devices: {error}")

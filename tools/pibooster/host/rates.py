@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Turn successive readings of the counters into rates."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pibooster.errors import PiBoosterError
+from pibooster.host import flushes, ptcache, status
+from pibooster.host.machine import Machine
+
+
+class Reading(NamedTuple):
+    clock: float
+    xen: dict[str, int]
+    cache: dict[str, int]
+
+
+class Interval(NamedTuple):
+    """What happened between two readings. A figure whose source is missing is None."""
+
+    seconds: float
+    flushes: int | None
+    flushes_per_second: float | None
+    flush_wait_ns: int | None
+    cache_enabled: bool | None
+    hits: int | None
+    misses: int | None
+    hit_rate: float | None
+    cached_pages: int | None
+    tables_in_use: int | None
+
+
+def between(before: Reading, after: Reading) -> Interval:
+    def growth(name: str, old: dict[str, int], new: dict[str, int]) -> int | None:
+        return new[name] - old[name] if name in old and name in new else None
+
+    seconds = after.clock - before.clock
+    flushed = growth("flushes", before.xen, after.xen)
+    hits = growth("hits", before.cache, after.cache)
+    misses = growth("misses", before.cache, after.cache)
+    return Interval(
+        seconds=round(seconds, 6),
+        flushes=flushed,
+        flushes_per_second=None if flushed is None else round(flushed / seconds, 3),
+        flush_wait_ns=growth("flush-ns", before.xen, after.xen),
+        cache_enabled=bool(after.cache["enabled"]) if after.cache else None,
+        hits=hits,
+        misses=misses,
+        hit_rate=ptcache.hit_rate(hits or 0, misses or 0),
+        cached_pages=after.cache.get("cached_pages"),
+        tables_in_use=after.cache.get("in_use"),
+    )
+
+
+def _read(machine: Machine, domid: int | None) -> Reading:
+    xen = flushes.read(machine)
+    clock = time.monotonic()
+    values = xen.total if domid is None else xen.of(domid)
+    cache = status.read_cache(machine, domid)
+    if not values and not cache:
+        raise PiBoosterError(
+            f"nothing to watch: no page-table cache ({ptcache.absence(machine)}) and no flush "
+            f"counters ({xen.problem}); `pibooster doctor` gives the next step"
+        )
+    return Reading(clock, values, cache)
+
+
+def follow(machine: Machine, domid: int | None, period: float) -> Iterator[Interval]:
+    """Yield an interval every `period` seconds, for ever, without creating a process."""
+    before = _read(machine, domid)
+    start = before.clock
+    while True:
+        # Keep to the grid of the first reading, and skip the beats that were missed.
+        time.sleep(period - (time.monotonic() - start) % period)
+        after = _read(machine, domid)
+        yield between(before, after)
+        before = after

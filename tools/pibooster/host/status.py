@@ -1,0 +1,119 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The machine's state at one moment, as text and as JSON."""
+
+import os
+from typing import NamedTuple
+
+from pibooster.host import flushes, ptcache
+from pibooster.host.machine import Machine, Platform
+
+FORMAT_VERSION = 1
+PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
+
+
+class Status(NamedTuple):
+    platform: Platform
+    xen: flushes.Flushes
+    domid: int | None  # the one domain asked for
+    cache: dict[str, int]
+    cache_absence: str | None
+
+    def domains(self) -> dict[int, dict[str, int]]:
+        """Return the counters of the domain asked for, or else of each domain."""
+        return self.xen.domains if self.domid is None else {self.domid: self.xen.of(self.domid)}
+
+    def total(self) -> dict[str, int]:
+        """Return the machine's counters, unless one domain was asked for."""
+        return self.xen.total if self.domid is None else {}
+
+
+def read_cache(machine: Machine, domid: int | None) -> dict[str, int]:
+    """Read the cache, unless the subject is a guest, whose cache Dom0 can't see."""
+    return {} if domid else ptcache.read(machine)
+
+
+def read(machine: Machine, domid: int | None = None) -> Status:
+    xen = flushes.read(machine)
+    if domid is not None:
+        xen.of(domid)  # fails, with the reason, if there are no counters for it
+    cache = read_cache(machine, domid)
+    absence = "only the guest can see its own" if domid else ptcache.absence(machine)
+    return Status(machine.platform(), xen, domid, cache, None if cache else absence)
+
+
+def as_json(status: Status) -> dict[str, object]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "platform": status.platform._asdict(),
+        "xen": {
+            "build": status.xen.build if status.platform.role else None,
+            "total": status.total() or None,
+            "domains": {str(domid): values for domid, values in status.domains().items()},
+            "unavailable": status.xen.problem,
+        },
+        "cache": status.cache or None,
+        "cache_unavailable": status.cache_absence,
+    }
+
+
+def as_text(status: Status) -> str:
+    parts = ([status.platform.describe()], _cache_lines(status), _flush_lines(status))
+    return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2%}"
+
+
+def _pages(count: int) -> str:
+    return f"{count:,} pages ({count * PAGE_SIZE / 2**20:.1f} MiB)"
+
+
+def _cache_lines(status: Status) -> list[str]:
+    cache = status.cache
+    if not cache:
+        return [f"Page-table cache: not available: {status.cache_absence}"]
+    state = "on" if cache["enabled"] else "off"
+    if not cache["supported"]:
+        state += " (Xen does not mark pages for this domain; see `pibooster doctor`)"
+    lines = [
+        f"Page-table cache: {state}",
+        f"  cached {_pages(cache['cached_pages'])}, peak {cache['peak_cached_pages']:,}, "
+        f"limit {_pages(cache['max_pages'])}",
+    ]
+    if cache["leaked_pages"]:
+        lines.append(f"  lost {_pages(cache['leaked_pages'])} that Xen failed to unmark; see `xl dmesg`")
+    rows = [["level", "in use", "hits", "misses", "hit rate"]]
+    for label, prefix in (*((level, f"{level}.") for level in ptcache.LEVELS), ("all", "")):
+        in_use, hits, misses = (cache[prefix + name] for name in ptcache.LEVEL_STATISTICS)
+        rows.append(
+            [label, f"{in_use:,}", f"{hits:,}", f"{misses:,}", percent(ptcache.hit_rate(hits, misses))]
+        )
+    return lines + _table(rows)
+
+
+def _flush_lines(status: Status) -> list[str]:
+    if status.xen.problem:
+        return [f"IOTLB flushes: not available: {status.xen.problem}"]
+    subjects = {str(domid): values for domid, values in status.domains().items()}
+    if status.total():
+        subjects["all"] = status.total()
+    columns = {
+        "flushes": "flushes",
+        **{f"by {cause}": f"cause-{cause}" for cause in flushes.CAUSES},
+        "maps saved": "maps-saved",
+    }
+    rows = [["domain", *columns, "waited ms"]]
+    for label, values in subjects.items():
+        counts = (f"{values[leaf]:,}" if leaf in values else "-" for leaf in columns.values())
+        rows.append([label, *counts, f"{values['flush-ns'] / 1e6:,.1f}"])
+    build = "patched" if status.xen.build == "patched" else "counters-only"
+    return [f"IOTLB flushes since boot ({build} Xen):", *_table(rows)]
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  " + "  ".join((label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])))
+        for label, *cells in rows
+    ]
