@@ -1,0 +1,142 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""`bench compare` joins runs and foreign files, and says when their set-ups are unlike."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pibooster.cli import main
+from pibooster_bench.results import Kind, RunWriter, Sample, Setup, StepKey
+
+DATA = Path(__file__).parent / "data" / "bench"
+
+
+@pytest.fixture
+def make_run(tmp_path):
+    """A run of one group. Each element of `steps` is a step's value, or a list of them."""
+
+    def make(name, group, steps, *, scenario="strict", kind=Kind.WALL_TIME, profile="quick", **setup):
+        with RunWriter.create(tmp_path / name, profile=profile) as writer:
+            for repeat, values in enumerate(steps):
+                values = values if isinstance(values, list) else [values]
+                writer.add(
+                    StepKey("lmbench", group, repeat=repeat, scenario=scenario),
+                    Setup(**{"emulated": False, **setup}),
+                    [Sample("fork+exit", value, "us", kind) for value in values],
+                )
+        return writer.path
+
+    return make
+
+
+@pytest.fixture
+def compare(capsys):
+    def run(*arguments):
+        assert main(["bench", "compare", "--json", *map(str, arguments)]) == 0
+        return json.loads(capsys.readouterr().out)["comparisons"]
+
+    return run
+
+
+def test_joins_the_boots_of_a_host(make_run, compare):
+    stock = make_run("a", "baseline", [99, 100, 101], linux_patch_hash="none", linux_cmdline="ro quiet")
+    patched = make_run(
+        "b", "patched", [49, 50, 51], linux_patch_hash="1", linux_cmdline="quiet xen_ptcache=on ro"
+    )
+    [result] = compare(patched, stock)
+    ratio = result["measures"][0]["ratios"]["patched"]
+    assert (ratio["value"], ratio["verdict"], result["warnings"]) == (0.5, "better", [])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "fact"),
+    [
+        ({"emulated": True}, {}, "platform"),
+        ({"iommu_mode": "strict"}, {"iommu_mode": "relaxed"}, "IOMMU mode"),
+        ({"xen_cmdline": "xpti=no"}, {"xen_cmdline": "xpti=yes"}, "Xen command line"),
+        ({"linux_version": "6.12.1"}, {"linux_version": "6.12.2"}, "Linux version"),
+        ({"scenario": "relaxed"}, {}, "scenario"),
+        ({"profile": "paper"}, {}, "profile"),
+    ],
+)
+def test_unlike_set_ups_warn(make_run, compare, first, second, fact):
+    results = compare(make_run("a", "baseline", [1, 2], **first), make_run("b", "patched", [1, 2], **second))
+    [warning] = [warning for result in results for warning in result["warnings"]]
+    assert warning.startswith(f"unlike set-ups, {fact}:")
+
+
+def test_pooling_two_builds_in_one_group_warns(make_run, compare, tmp_path):
+    make_run("a", "baseline", [1, 2])
+    make_run("b", "patched", [1], xen_patch_hash="old")
+    make_run("c", "patched", [2], xen_patch_hash="new")
+    [result] = compare(tmp_path)
+    assert result["measures"][0]["groups"]["patched"]["n"] == 2
+    assert "Xen patches" in result["warnings"][0]
+
+
+def test_a_step_is_one_sample_and_a_copy_is_none(make_run, compare, tmp_path):
+    stock = make_run("a", "baseline", [[10, 11, 12], [20, 21, 22]])
+    shutil.copytree(stock, tmp_path / "copy")
+    make_run("b", "patched", [[1, 2, 3]])
+    groups = compare(tmp_path, stock)[0]["measures"][0]["groups"]
+    assert (groups["baseline"]["n"], groups["patched"]["n"]) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "verdict"), [(Kind.WALL_TIME, "too few samples to tell"), (Kind.EVENTS, "worse")]
+)
+def test_rounded_times_claim_nothing(make_run, compare, kind, verdict):
+    [result] = compare(
+        make_run("a", "baseline", [366] * 3, kind=kind), make_run("b", "pre", [367] * 3, kind=kind)
+    )
+    assert result["measures"][0]["ratios"]["pre"]["verdict"] == verdict
+
+
+def test_kinds_stay_apart(make_run, capsys):
+    runs = [make_run("a", "baseline", [1, 2]), make_run("b", "patched", [1, 2], kind=Kind.INSTRUCTIONS)]
+    assert main(["bench", "compare", *map(str, runs)]) == 1
+    assert "nothing to compare" in capsys.readouterr().err
+
+
+def test_two_runs_of_one_group_are_compared_with_each_other(make_run, compare):
+    before, after = make_run("a", "patched", [4, 4.1]), make_run("b", "patched", [2, 2.1])
+    [result] = compare(before, after)
+    assert (result["baseline"], list(result["measures"][0]["ratios"])) == (str(before), [str(after)])
+
+
+def test_foreign_files_of_one_name(compare):
+    [result] = compare(DATA / "cpu2006.csv", DATA / "cpu2006.rsf")
+    [mean] = result["geometric_means"]
+    assert (mean["value"], mean["verdict"]) == (1, "no significant difference")
+
+
+def test_labels_pool_foreign_files(compare, tmp_path):
+    arguments = []
+    for index, (group, value) in enumerate([("new", 5), ("new", 5.1), ("old", 10), ("old", 10.2)]):
+        (tmp_path / str(index)).write_text(f"Process fork+exit: {value} microseconds\n")
+        arguments.append(f"{group}={tmp_path / str(index)}")
+    ratio = compare(*arguments, "--baseline", "old")[0]["measures"][0]["ratios"]["new"]
+    assert (ratio["value"], ratio["verdict"]) == (pytest.approx(0.5), "better")
+
+
+def test_a_foreign_file_against_an_emulated_run(make_run, capsys):
+    stock = make_run("a", "baseline", [800, 802], emulated=True)
+    assert main(["bench", "compare", str(stock), str(DATA / "lmbench.txt")]) == 0
+    out, err = capsys.readouterr()
+    assert "0.500×" in out
+    assert "too few samples to tell" in out
+    assert "emulated: not hardware time" in out
+    assert "unlike set-ups, platform" in err
+
+
+def test_terminal_escapes_stay_text(make_run, capsys):
+    runs = [make_run("a", "baseline", [1], machine="a"), make_run("b", "\x1b[2Jx", [1], machine="b")]
+    assert main(["bench", "compare", *map(str, runs)]) == 0
+    assert "\x1b" not in "".join(capsys.readouterr())
+
+
+def test_an_unknown_baseline_lists_the_groups(make_run, capsys):
+    assert main(["bench", "compare", str(make_run("a", "pre", [1])), "--baseline", "stock"]) == 2
+    assert "there are: pre" in capsys.readouterr().err

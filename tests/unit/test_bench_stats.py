@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The statistics agree with SciPy's, and their intervals hold what they promise."""
+
+import random
+
+import pytest
+from scipy.stats import ttest_ind
+
+from pibooster_bench.results import Better
+from pibooster_bench.stats import Ratio, Verdict, geometric_mean_cost, ratio, summarise
+
+TRIALS = 2000
+
+
+def compare(baseline, new, better=Better.LOWER):
+    return ratio(summarise(baseline), summarise(new), better)
+
+
+def draw(generator, mean, count=5):
+    return [generator.gauss(mean, mean * 0.05) for _ in range(count)]
+
+
+def holds(result, truth):
+    return result.interval[0] <= truth <= result.interval[1]
+
+
+def test_margin_of_a_mean():
+    assert summarise([1, 2, 3]).margin == pytest.approx(4.303 / 3**0.5, rel=1e-3)  # t for two degrees
+
+
+def test_verdict_is_welchs_and_agrees_with_the_interval():
+    generator = random.Random(1)
+    for _ in range(200):
+        baseline, new = draw(generator, 100, 4), draw(generator, 107, 7)
+        result = compare(baseline, new)
+        different = ttest_ind(baseline, new, equal_var=False).pvalue < 0.05
+        assert (result.verdict is not Verdict.NO_DIFFERENCE) == different == (not holds(result, 1))
+
+
+def test_interval_holds_the_true_ratio_95_times_in_100():
+    generator = random.Random(2)
+    hits = sum(holds(compare(draw(generator, 100), draw(generator, 60)), 0.6) for _ in range(TRIALS))
+    assert hits / TRIALS == pytest.approx(0.95, abs=0.02)
+
+
+def test_geometric_mean_holds_the_truth_and_inverts_throughput():
+    generator = random.Random(3)
+
+    def pair(baseline, new, better):
+        return summarise(draw(generator, baseline)), summarise(draw(generator, new)), better
+
+    hits = sum(
+        holds(geometric_mean_cost([pair(10, 5, Better.LOWER), pair(100, 800, Better.HIGHER)]), 0.25)
+        for _ in range(TRIALS)
+    )
+    assert hits / TRIALS == pytest.approx(0.95, abs=0.02)
+
+
+@pytest.mark.parametrize(("baseline", "new"), [([100], [1]), ([100, 100, 100], [1]), ([100], [1, 1, 1])])
+def test_one_sample_claims_nothing(baseline, new):
+    nothing = Ratio(pytest.approx(0.01), None, Verdict.UNTESTED)
+    assert compare(baseline, new) == nothing
+    assert geometric_mean_cost([(summarise(baseline), summarise(new), Better.LOWER)]) == nothing
+
+
+@pytest.mark.parametrize(
+    ("better", "verdict"),
+    [(Better.LOWER, Verdict.BETTER), (Better.HIGHER, Verdict.WORSE), (Better.NEITHER, Verdict.DIFFERENT)],
+)
+def test_direction(better, verdict):
+    assert compare([100, 101, 102], [50, 51, 52], better).verdict is verdict
+
+
+def test_counts_of_zero():
+    assert compare([900, 910, 905], [0, 0, 0]) == Ratio(0, (0, 0), Verdict.BETTER)
+    assert compare([0, 0], [0, 0]) == Ratio(None, None, Verdict.NO_DIFFERENCE)
+    assert compare([0, 0], [7, 7]) == Ratio(None, None, Verdict.WORSE)
+
+
+def test_a_baseline_lost_in_noise_bounds_no_ratio():
+    assert compare([1, 100], [50, 51]).interval is None
