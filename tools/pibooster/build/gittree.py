@@ -13,7 +13,8 @@ from pibooster.errors import PiBoosterError
 
 # Everything that a repository's own configuration could otherwise change in the output.
 _FORMAT = (
-    *("-c", "diff.suppressBlankEmpty=false", "-c", "core.quotePath=true", "format-patch"),
+    *("-c", "diff.suppressBlankEmpty=false", "-c", "core.quotePath=true"),
+    *("-c", "format.signOff=false", "format-patch"),
     *("--zero-commit", "--no-signature", "--no-numbered", "--no-cover-letter", "--no-thread", "--no-notes"),
     *("--no-base", "--no-attach", "--no-to", "--no-cc", "--no-add-header", "--no-from", "--no-renames"),
     *("--subject-prefix=PATCH", "--suffix=.patch", "--filename-max-length=64", "--abbrev=12"),

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What the Linux series touches compiles without a warning, with its option on and off.
+
+Xen needs no such test: it is always built with -Werror.
+"""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from pibooster.build import kconfig, kernel_make, linux, releases, series, sources
+from pibooster.build.builder import make_command, make_environment
+from pibooster.build.kernel import LAB_CONFIG, SERIES_OPTIONS
+from pibooster.build.steps import locked
+from pibooster.build.worktree import WorkTree
+from pibooster.paths import cache_dir, series_dir
+
+
+@pytest.mark.parametrize("value", ["y", "n"])
+def test_touched_objects_have_no_warnings(value: str) -> None:
+    source = sources.get("linux", releases.LINUX, sources.user_tree("linux", None))
+    patches = series.read(series_dir("linux", releases.LINUX))
+    c_files = sorted(Path(name) for name in series.touched(patches) if name.endswith(".c"))
+    complete = linux("patched").tree
+    objects = [name.with_suffix(".o") for name in c_files if (complete / name.with_suffix(".o")).exists()]
+    # Naming an object builds it whatever the configuration. Naming its folder lets the makefile decide.
+    old = [name for name in objects if (source.path / name.with_suffix(".c")).exists()]
+    folders = {f"{name.parent}/" for name in objects if name not in old}
+    assert old, "the series touches no C file of the lab's kernel"
+
+    home = cache_dir() / "work" / "linux-warnings-test"
+    with locked(home / "lock"):
+        tree = WorkTree(home, source.path)
+        if not tree.is_based_on(source.key):
+            tree.reset(source.key)
+        tree.apply(patches)
+        options = kconfig.read(LAB_CONFIG) | dict.fromkeys(SERIES_OPTIONS, value)
+        (tree.path / ".fragment").write_text(kconfig.render(options))
+        kernel_make(tree.path, "KCONFIG_ALLCONFIG=.fragment", "allnoconfig")
+        kconfig.check(tree.path / ".config", options)
+        for name in objects:
+            (tree.path / name).unlink(missing_ok=True)  # An object that is up to date would say nothing.
+
+        targets = [*(name for name in old if f"{name.parent}/" not in folders), *sorted(folders)]
+        done = subprocess.run(
+            make_command("--silent", *targets),
+            cwd=tree.path,
+            env=make_environment({}),
+            capture_output=True,
+            text=True,
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        assert all((tree.path / name).exists() for name in (objects if value == "y" else old))
