@@ -112,7 +112,7 @@ class Target(ABC):
 
     @abstractmethod
     def counters(self) -> dict[str, int]:
-        """Read every counter that exists here; :mod:`pibooster.counters` lists the keys."""
+        """Read every counter that exists here; :mod:`pibooster.host.counters` lists the keys."""
 
     def run(
         self,
@@ -210,6 +210,6 @@ class LocalTarget(Target):
             raise PiBoosterError(f"cannot read {path}: {error.strerror}") from error
 
     def counters(self) -> dict[str, int]:
-        from pibooster.counters import read_counters
+        from pibooster.host.counters import snapshot
 
-        return read_counters()
+        return snapshot()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
 from pibooster.errors import PiBoosterError
 
 if TYPE_CHECKING:
@@ -16,15 +17,14 @@ if TYPE_CHECKING:
 
 XEN_VARIANTS = ("stock", "counters", "patched", "debug", "none")
 LINUX_VARIANTS = ("stock", "patched", "debug")
-#: The Debian release whose toolstack drives each Xen release.
-GUEST_SUITES = {"4.17": "bookworm", "4.20": "trixie"}
 DOM0_IOMMU_MODES = ("strict", "relaxed")
 IOMMUS = ("vtd", "amd")
 #: "nic" is two cards joined only to each other, whose PCI names are "nic" and "nic-peer".
-DEVICES = ("edu", "nvme", "nic")
+DEVICES = ("edu", "edu-peer", "nvme", "nic")
 MAX_CPUS = 8  # CONFIG_NR_CPUS in configs/lab.config
 MIN_DOMAIN_MB = 128
 XEN_OWN_MB = 128
+SPARE_MB = 1024
 
 #: The "nvme" device's namespace, in whichever domain owned the device when that domain booted.
 SCRATCH_DISK = "/dev/scratch"
@@ -53,7 +53,7 @@ class LabConfig:
 
     xen: str | XenBuild | Path = "patched"
     linux: str | LinuxBuild | Path = "patched"
-    xen_release: str = "4.17"
+    xen_release: str = DEFAULT_XEN
     dom0_iommu: str = "strict"
     iommu: str = "vtd"
     caching_mode: bool = False
@@ -73,7 +73,7 @@ class LabConfig:
     def __post_init__(self) -> None:
         _choose("Xen variant", self.xen, XEN_VARIANTS)
         _choose("Linux variant", self.linux, LINUX_VARIANTS)
-        _choose("Xen release", self.xen_release, GUEST_SUITES)
+        _choose("Xen release", self.xen_release, XEN_SUITES)
         _choose("Dom0 IOMMU mode", self.dom0_iommu, DOM0_IOMMU_MODES)
         _choose("IOMMU", self.iommu, IOMMUS)
         for device in self.devices:
@@ -97,7 +97,7 @@ class LabConfig:
         """The emulated machine's memory."""
         if self.native:
             return self.dom0_memory_mb
-        return self.dom0_memory_mb + 1024 if self.memory_mb is None else self.memory_mb
+        return self.dom0_memory_mb + SPARE_MB if self.memory_mb is None else self.memory_mb
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,8 +110,13 @@ class DomuConfig:
     name: str | None = None
     vcpus: int = 1
     memory_mb: int = 384
-    #: The lab's devices to pass through: "nvme", "edu", "nic" or "nic-peer".
+    #: The lab's devices to pass through: "nvme", "edu", "edu-peer", "nic" or "nic-peer".
     pci: tuple[str, ...] = ("nvme",)
+    #: Block devices of Dom0's that become xvdb, xvdc and so on. The root is xvda.
+    disks: tuple[str, ...] = ()
+    #: Mount the root read-only, with /tmp, /var/tmp and /root in memory, so that the guest can be
+    #: saved in one lab and restored in another.
+    movable: bool = False
     linux_args: tuple[str, ...] = ()
     #: More lines for the xl configuration, such as "maxmem = 512". Later lines win.
     xl_config: tuple[str, ...] = ()

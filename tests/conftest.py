@@ -1,0 +1,118 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Fixtures that boot the lab, and the outcomes that pytest doesn't tell apart by itself.
+
+FAILED   an assertion is false, or a log holds a warning, a bug or an IOMMU fault
+CRASHED  Xen, Linux or QEMU crashed or hung
+BROKEN   the host lacks something; this says nothing about the code under test
+SKIPPED  the test doesn't apply
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
+from pibooster.lab import Lab, LabConfig, LabCrashError, LabEnvironmentError
+
+LAB_TESTS = Path(__file__).parent / "lab"
+OUTCOMES = {LabCrashError: "CRASHED", LabEnvironmentError: "BROKEN"}
+
+#: The labs whose fixture is active, each with the problems in its logs that were already reported.
+_watched: dict[Lab, Counter[str]] = {}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--xen-release", choices=XEN_SUITES, default=DEFAULT_XEN, help="the Xen that lab tests boot"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if item.path.is_relative_to(LAB_TESTS):
+            item.add_marker(pytest.mark.lab)
+
+
+def _check_logs(labs: list[Lab]) -> None:
+    reports = []
+    for lab in labs:
+        if new := Counter(lab.log_problems()) - _watched[lab]:
+            _watched[lab] += new
+            reports += [f"unexpected in the logs in {lab.directory}:", *list(new)[:20]]
+    if reports:
+        pytest.fail("\n".join(reports), pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call() -> Iterator[None]:
+    """Check the logs after each test, so that a shared lab's warning fails the test that caused it."""
+    yield
+    _check_logs(list(_watched))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    report = yield
+    if report.failed:
+        for error, outcome in OUTCOMES.items():
+            if call.excinfo and call.excinfo.errisinstance(error):
+                report.lab_outcome = outcome
+        report.sections += [("lab logs", str(lab.directory)) for lab in _watched]
+    return report
+
+
+def pytest_report_teststatus(report: pytest.TestReport) -> tuple[str, str, str] | None:
+    if outcome := getattr(report, "lab_outcome", None):
+        return "failed" if report.when == "call" else "error", outcome[0], outcome
+    return None
+
+
+@contextlib.contextmanager
+def _booter(xen_release: str) -> Iterator[Callable[..., Lab]]:
+    labs: list[Lab] = []
+
+    def boot(**settings: Any) -> Lab:
+        lab = Lab(LabConfig(**{"xen_release": xen_release, **settings}))
+        labs.append(lab)
+        _watched[lab] = Counter()
+        return stack.enter_context(lab)
+
+    try:
+        with contextlib.ExitStack() as stack:
+            yield boot
+        _check_logs(labs)
+    finally:
+        for lab in labs:
+            del _watched[lab]
+
+
+@pytest.fixture(scope="session")
+def xen_release(request: pytest.FixtureRequest) -> str:
+    """The release chosen with --xen-release."""
+    return str(request.config.getoption("xen_release"))
+
+
+@pytest.fixture
+def boot(xen_release: str) -> Iterator[Callable[..., Lab]]:
+    """`boot(**LabConfig fields)` returns a lab that runs until the test ends."""
+    with _booter(xen_release) as function:
+        yield function
+
+
+@pytest.fixture(scope="class")
+def class_boot(xen_release: str) -> Iterator[Callable[..., Lab]]:
+    """As `boot`, for a lab that a class's tests share."""
+    with _booter(xen_release) as function:
+        yield function
+
+
+@pytest.fixture(scope="module")
+def module_boot(xen_release: str) -> Iterator[Callable[..., Lab]]:
+    """As `boot`, for a lab that a module's tests share."""
+    with _booter(xen_release) as function:
+        yield function

@@ -1,0 +1,232 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""`pibooster lab run` and `pibooster lab shell`."""
+
+import argparse
+import contextlib
+import math
+import os
+import shlex
+import stat
+import sys
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from pibooster.build.releases import XEN_SUITES
+from pibooster.errors import PiBoosterError, UsageError
+from pibooster.lab import config, terminal
+from pibooster.lab.config import DomuConfig, LabConfig
+from pibooster.lab.domain import Domain
+from pibooster.lab.lab import Lab
+from pibooster.lab.machine import pci_devices
+from pibooster.target import CommandTimeoutError
+
+# As timeout(1) and env(1) have them, so that the command's own statuses keep their meaning.
+TIMED_OUT, LAB_FAILED = 124, 125
+
+_STATUSES = f"""exit status: the command's own; 2 bad usage, {TIMED_OUT} timed out, {LAB_FAILED} the lab failed,
+crashed or hung, 126 or 127 the command could not be run"""
+
+
+def _variant_or_path(variants: Collection[str]) -> Callable[[str], str | Path]:
+    def parse(text: str) -> str | Path:
+        if text in variants:
+            return text
+        if not Path(text).is_file():
+            raise argparse.ArgumentTypeError(f"{text!r} is neither a file nor one of {', '.join(variants)}")
+        return Path(text)
+
+    return parse
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def _file_to_copy(text: str) -> tuple[Path, str]:
+    source, _, destination = text.partition(":")
+    if not Path(source).is_file():
+        raise argparse.ArgumentTypeError(f"{source!r} is not a file")
+    if not destination or destination.endswith("/"):
+        destination += Path(source).name
+    return Path(source), destination
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
+    defaults = LabConfig()
+    xen, linux = _variant_or_path(config.XEN_VARIANTS), _variant_or_path(config.LINUX_VARIANTS)
+
+    add = parser.add_argument_group("software").add_argument
+    add(
+        "--xen",
+        type=xen,
+        default=defaults.xen,
+        metavar="VARIANT",
+        help="patched (the default), stock, counters, debug, none (native Linux), or an image's path",
+    )
+    add(
+        "--linux",
+        type=linux,
+        default=defaults.linux,
+        metavar="VARIANT",
+        help="patched (the default), stock, debug, or an image's path",
+    )
+    add("--xen-release", choices=XEN_SUITES, default=defaults.xen_release, help="default: %(default)s")
+    add(
+        "--dom0-iommu",
+        choices=config.DOM0_IOMMU_MODES,
+        default=defaults.dom0_iommu,
+        help="default: %(default)s",
+    )
+    add("--mitigations", action="store_true", help="leave speculation mitigations on in Xen and Linux")
+    add("--xen-arg", action="append", default=[], metavar="ARG", help="add a Xen boot parameter")
+    add(
+        "--linux-arg",
+        action="append",
+        default=[],
+        metavar="ARG",
+        help="add a Linux boot parameter, in every domain",
+    )
+
+    add = parser.add_argument_group("machine").add_argument
+    add("--iommu", choices=config.IOMMUS, default=defaults.iommu, help="VT-d (the default) or AMD-Vi")
+    add("--caching-mode", action="store_true", help="make VT-d ask for a flush after each map too")
+    add("--cpus", type=int, default=defaults.cpus, metavar="N", help="for every domain (default: 1)")
+    add(
+        "--memory",
+        type=int,
+        default=defaults.dom0_memory_mb,
+        metavar="MIB",
+        help="Dom0's memory (default: %(default)s)",
+    )
+    add(
+        "--device",
+        action="append",
+        choices=config.DEVICES,
+        help="a device for the domain that runs the command; repeat for more (default: nvme)",
+    )
+    add("--icount", action="store_true", help="make a guest nanosecond one instruction")
+    add("--qemu-arg", action="append", default=[], metavar="ARG", help="add an argument, as --qemu-arg=-s")
+
+    add = parser.add_argument_group("guest").add_argument
+    add("--domu", action="store_true", help="run in a PV DomU that has the devices passed through")
+    add("--domu-linux", type=linux, metavar="VARIANT", help="the DomU's kernel (default: as --linux)")
+    add("--domu-memory", type=int, metavar="MIB", help=f"default: {DomuConfig.memory_mb}")
+
+    add = parser.add_argument_group("run").add_argument
+    add(
+        "--copy",
+        type=_file_to_copy,
+        action="append",
+        default=[],
+        metavar="FILE[:PATH]",
+        help="copy a file in first; the default place is the working directory, /root",
+    )
+    add(
+        "--boot-timeout",
+        type=_seconds,
+        default=defaults.boot_timeout,
+        metavar="SECONDS",
+        help="for each domain (default: %(default)g)",
+    )
+    add("--show-qemu", action="store_true", help="print QEMU's command line and the serial log's path")
+
+
+def register(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    summary = "boot the lab, run a command, and return its output and exit status"
+    run = actions.add_parser(
+        "run",
+        help=summary,
+        description=f"{summary.capitalize()}.",
+        usage="%(prog)s [options] -- COMMAND [ARG ...]",
+        epilog=_STATUSES,
+    )
+    run.add_argument("command", nargs="+", metavar="COMMAND", help="a single word is run by /bin/sh")
+    _add_options(run)
+    run.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="for the command (default: none)")
+    run.set_defaults(run=_run)
+
+    summary = "boot the lab and open a shell in it"
+    shell = actions.add_parser(
+        "shell", help=summary, description=f"{summary.capitalize()}.", usage="%(prog)s [options]"
+    )
+    _add_options(shell)
+    shell.set_defaults(run=_shell)
+
+
+def configs(args: argparse.Namespace) -> tuple[LabConfig, DomuConfig | None]:
+    """Return the machine, and the guest if any, that the options ask for."""
+    if not args.domu and (args.domu_linux or args.domu_memory is not None):
+        raise UsageError("--domu-linux and --domu-memory describe a DomU; add --domu")
+    if args.domu and args.xen == "none":
+        raise UsageError("--domu needs a hypervisor; drop --xen none")
+    domu_mb = DomuConfig.memory_mb if args.domu_memory is None else args.domu_memory
+    try:
+        machine = LabConfig(
+            xen=args.xen,
+            linux=args.linux,
+            xen_release=args.xen_release,
+            dom0_iommu=args.dom0_iommu,
+            iommu=args.iommu,
+            caching_mode=args.caching_mode,
+            cpus=args.cpus,
+            memory_mb=args.memory + max(domu_mb + 2 * config.XEN_OWN_MB, config.SPARE_MB),
+            dom0_memory_mb=args.memory,
+            mitigations=args.mitigations,
+            icount=args.icount,
+            devices=tuple(args.device or LabConfig.devices),
+            xen_args=tuple(args.xen_arg),
+            linux_args=tuple(args.linux_arg),
+            qemu_args=tuple(args.qemu_arg),
+            boot_timeout=args.boot_timeout,
+        )
+        guest = DomuConfig(
+            linux=args.domu_linux,
+            vcpus=args.cpus,
+            memory_mb=domu_mb,
+            pci=tuple(pci_devices(machine)),
+            linux_args=machine.linux_args,
+        )
+    except PiBoosterError as error:
+        raise UsageError(str(error)) from None
+    return machine, guest if args.domu else None
+
+
+@contextlib.contextmanager
+def _booted(args: argparse.Namespace) -> Iterator[Domain]:
+    machine, guest = configs(args)
+    try:
+        lab = Lab(machine)
+        if args.show_qemu:
+            print(f"cd {shlex.quote(str(lab.directory))} && {lab.command_line}", file=sys.stderr)
+            print(f"Serial log: {lab.serial_log}", file=sys.stderr)
+        if os.isatty(2):
+            print("Booting the lab...", file=sys.stderr, flush=True)
+        with lab:
+            domain = lab.start_domu(guest) if guest else lab.dom0
+            for source, destination in args.copy:
+                domain.put(destination, source.read_bytes(), stat.S_IMODE(source.stat().st_mode))
+            yield domain
+            if problems := lab.log_problems():
+                lines = "".join(f"\n  | {line}" for line in problems[:10])
+                print(f"pibooster: warning: the logs in {lab.directory} say:{lines}", file=sys.stderr)
+    except PiBoosterError as error:
+        error.exit_status = TIMED_OUT if isinstance(error, CommandTimeoutError) else LAB_FAILED
+        raise
+
+
+def _run(args: argparse.Namespace) -> int:
+    with _booted(args) as domain:
+        command = args.command[0] if len(args.command) == 1 else args.command
+        return terminal.run_piped(domain, command, args.timeout)
+
+
+def _shell(args: argparse.Namespace) -> int:
+    with _booted(args) as domain:
+        if os.isatty(0):
+            return terminal.run_interactive(domain, ["bash", "-i"])
+        return terminal.run_piped(domain, ["bash"], None)

@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The emulated hardware and the boot command lines.
+
+File names are relative to the run's directory, because QEMU gives commas and spaces a meaning.
+"""
+
+from collections.abc import Iterable
+
+from pibooster.lab.config import LabConfig
+from pibooster.lab.trace import EVENTS
+
+XEN, LINUX, INITRAMFS, ROOT_IMAGE = "xen", "bzImage", "initramfs.cpio", "root.img"
+SERIAL_LOG, TRACE_LOG = "serial.log", "trace.log"
+
+#: Slots on bus 0. Those of devices that use legacy interrupts have separate lines.
+PCI_SLOTS = {
+    "root": 0x08,
+    "agent": 0x09,
+    "nvme": 0x0A,
+    "edu": 0x0B,
+    "nic": 0x0C,
+    "nic-peer": 0x0D,
+    "edu-peer": 0x0E,
+}
+MAX_DOMUS = 4
+#: The root controller's namespaces are private copies of the image: Dom0's, one that nothing
+#: writes, and one for each DomU.
+READ_ONLY_NAMESPACE = 2
+SCRATCH_BYTES = 1 << 30
+SCRATCH_IMAGE = "scratch.img"
+
+_NO_XEN_MITIGATIONS = ("spec-ctrl=no", "xpti=no", "pv-l1tf=no")
+# With icount, guest time races ahead whenever the guest waits for the host's disk.
+_NO_DISK_TIMEOUTS = ("nvme_core.io_timeout=1000000", "nvme_core.admin_timeout=1000000")
+
+
+def pci_devices(config: LabConfig) -> list[str]:
+    """Return the names of the PCI functions that can be passed through."""
+    return [*dict.fromkeys(config.devices), *(["nic-peer"] if "nic" in config.devices else [])]
+
+
+def xen_command_line(config: LabConfig) -> str:
+    """Return Xen's parameters."""
+    words = ["console=com1", "loglvl=all", "guest_loglvl=all", "serial_tx_buffer=256k", "bootscrub=no"]
+    words += [f"dom0_mem={config.dom0_memory_mb}M,max:{config.dom0_memory_mb}M"]
+    words += ["dom0-iommu=strict"] if config.dom0_iommu == "strict" else []
+    words += () if config.mitigations else _NO_XEN_MITIGATIONS
+    return " ".join([*words, *config.xen_args])
+
+
+def linux_command_line(config: LabConfig, name: str, devices: Iterable[str], more: Iterable[str]) -> str:
+    """Return the parameters of any domain's kernel. guest/boot.sh reads the ``lab_`` ones."""
+    words = [f"console={'ttyS0' if config.native else 'hvc0'}", "loglevel=5", "panic=-1"]
+    words += [] if config.mitigations else ["mitigations=off"]
+    words += _NO_DISK_TIMEOUTS if config.icount else ()
+    return " ".join([*words, f"lab_name={name}", f"lab_devices={','.join(devices)}", *more])
+
+
+def dom0_command_line(config: LabConfig) -> str:
+    """Return the parameters of Dom0's kernel, or of the native one."""
+    return linux_command_line(config, "dom0", pci_devices(config), config.linux_args)
+
+
+def _platform(config: LabConfig) -> list[str]:
+    args = ["-M", "q35,kernel-irqchip=split,sata=off,smbus=off", "-accel", "tcg"]
+    args += ["-smp", str(config.cpus), "-m", str(config.machine_mb)]
+    args += ["-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]
+    args += ["-icount", "shift=0,sleep=off"] if config.icount else []
+    if config.iommu == "amd":
+        # Dom0 crashes on QEMU 7.2's later AMD models.
+        return [*args, "-cpu", "Opteron_G3", "-device", "amd-iommu,intremap=on"]
+    caching = ",caching-mode=on" if config.caching_mode else ""
+    return [*args, "-cpu", "Nehalem", "-device", f"intel-iommu,intremap=on{caching}"]
+
+
+def _device(model: str, name: str, *options: str) -> list[str]:
+    return ["-device", ",".join((model, f"id={name}", f"addr={PCI_SLOTS[name]:#x}", *options))]
+
+
+def _devices(config: LabConfig) -> list[str]:
+    args = _device("nvme", "root", "serial=root")
+    for nsid in range(1, READ_ONLY_NAMESPACE + MAX_DOMUS + 1):
+        args += ["-drive", f"if=none,id=root{nsid},format=raw,snapshot=on,file={ROOT_IMAGE}"]
+        args += ["-device", f"nvme-ns,bus=root,nsid={nsid},drive=root{nsid}"]
+    if "nvme" in config.devices:
+        args += ["-drive", f"if=none,id=scratch,format=raw,cache=unsafe,file={SCRATCH_IMAGE}"]
+        args += _device("nvme", "nvme", "serial=scratch", "drive=scratch")
+    for name in ("edu", "edu-peer"):
+        if name in config.devices:
+            args += _device("edu", name, "dma_mask=0xffffffffff")
+    if "nic" in config.devices:
+        for port, name in enumerate(("nic", "nic-peer")):
+            args += ["-netdev", f"hubport,id=port{port},hubid=0"]
+            args += _device("e1000", name, f"netdev=port{port}", f"mac=52:54:00:77:00:0{port}", "romfile=")
+    return args
+
+
+def _boot(config: LabConfig) -> list[str]:
+    linux = dom0_command_line(config)
+    if config.native:
+        return ["-kernel", LINUX, "-append", linux, "-initrd", INITRAMFS]
+    modules = f"{LINUX} {linux.replace(',', ',,')},{INITRAMFS}"
+    return ["-kernel", XEN, "-append", xen_command_line(config), "-initrd", modules]
+
+
+def qemu_arguments(config: LabConfig, *, agent_fd: int, monitor_fd: int) -> list[str]:
+    """Return QEMU's arguments. The agent and the monitor use sockets that QEMU inherits."""
+    args = _platform(config) + _devices(config)
+    args += _device("virtio-serial-pci", "agent", "max_ports=2", "ioeventfd=off")
+    args += ["-chardev", f"socket,id=agent,fd={agent_fd}", "-device", "virtserialport,nr=1,chardev=agent"]
+    args += ["-chardev", f"socket,id=monitor,fd={monitor_fd}", "-mon", "monitor,mode=control"]
+    args += ["-serial", f"file:{SERIAL_LOG}", "-D", TRACE_LOG]
+    for event in EVENTS[config.iommu]:
+        args += ["-trace", event]
+    return [*args, *_boot(config), *config.qemu_args]

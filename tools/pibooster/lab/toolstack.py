@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What Dom0 needs in order to run guests, set up when the first one starts."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pibooster.errors import PiBoosterError
+from pibooster.lab.config import BRIDGE, DOM0_ADDRESS, SCRATCH_DISK
+from pibooster.lab.machine import MAX_DOMUS
+
+if TYPE_CHECKING:
+    from pibooster.lab.domu import Domu
+    from pibooster.lab.lab import Lab
+
+#: Dom0's directory for kernels, configurations and saved guests. It is on disk, not in memory.
+FILES_DIR = "/var/lib/pibooster"
+INITRAMFS = f"{FILES_DIR}/initramfs.cpio"
+CONSOLE_DIR = "/run/xen/console"
+
+# A bridge with an address of its own keeps it as guests come and go.
+_SET_UP = f"""
+mkdir -p {CONSOLE_DIR}
+xenconsoled --log=guest --log-dir={CONSOLE_DIR}
+ip -batch - <<END
+link add {BRIDGE} address 02:00:00:77:00:01 type bridge mcast_snooping 0
+address add {DOM0_ADDRESS}/24 dev {BRIDGE}
+link set {BRIDGE} up
+END
+"""
+
+
+class Toolstack:
+    """Dom0's daemons, bridge, files and assignable devices, and the list of its guests."""
+
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._ready = False
+        self._kernels: set[str] = set()
+        self._last_slot = 0
+        self.domus: list[Domu] = []
+
+    def prepare(self) -> None:
+        """Start what every guest needs."""
+        if self._lab.config.native:
+            raise PiBoosterError("a machine without Xen can't run a DomU; choose a Xen variant")
+        if not self._ready:
+            self._lab.dom0.run(["sh", "-ec", _SET_UP])
+            self._lab.dom0.put(INITRAMFS, self._lab.initramfs)
+            self._ready = True
+
+    def free_slot(self) -> int:
+        """Return a guest's number, which picks its disk and address. Unused disks go first."""
+        taken = {domu.slot for domu in self.domus}
+        for step in range(MAX_DOMUS):
+            slot = (self._last_slot + step) % MAX_DOMUS + 1
+            if slot not in taken:
+                self._last_slot = slot
+                return slot
+        raise PiBoosterError(f"the lab runs at most {MAX_DOMUS} guests at once; destroy one first")
+
+    def add(self, domu: Domu) -> None:
+        """Take a guest into the list."""
+        for other in self.domus:
+            if other.name == domu.name or other.slot == domu.slot:
+                raise PiBoosterError(f"{other.name} has this guest's name or address; destroy it first")
+        self.domus.append(domu)
+
+    def kernel(self, image: Path) -> str:
+        """Copy a kernel into Dom0, once, and return its path there."""
+        data = image.read_bytes()
+        path = f"{FILES_DIR}/linux-{hashlib.sha256(data).hexdigest()[:12]}"
+        if path not in self._kernels:
+            self._lab.dom0.put(path, data)
+            self._kernels.add(path)
+        return path
+
+    def assignable(self, device: str) -> str:
+        """Take a device from Dom0's driver, unless that is done, and return its address."""
+        address = self._lab.pci_address(device)
+        if address not in self._lab.dom0.get("/sys/bus/pci/drivers/pciback/slots").decode():
+            if device == "nvme":  # the link would come to name whichever disk appears next
+                self._lab.dom0.run(["rm", "-f", SCRATCH_DISK])
+            self._lab.dom0.run(["xl", "pci-assignable-add", address])
+        return address
