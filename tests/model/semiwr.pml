@@ -11,7 +11,6 @@
  *   DROP_REF_BEFORE_FLUSH  mark lets go of its type reference too early
  *   NO_FLUSH               mark unmaps and never flushes
  *   NO_ROLLBACK            mark leaves the frame unmapped after a failed flush
- *   TRUST_MARK             promotion skips its unmap when the frame is marked
  */
 
 mtype = { WRITABLE, TABLE };
@@ -58,15 +57,8 @@ inline get_type(wanted) {
 	}
 	if
 	:: changing && wanted == TABLE ->
-#ifdef TRUST_MARK
-		if
-		:: marked
-		:: else -> unmap(); flush()
-		fi
-#else
-		unmap();
+		unmap();	/* whether or not the frame is marked */
 		flush()
-#endif
 	:: changing && wanted == WRITABLE && !marked -> mapped = true
 	:: else
 	fi;

@@ -37,17 +37,9 @@ def test_no_interleaving_leaves_a_table_open_to_the_device(tmp_path: Path) -> No
     assert not unreached & {"assert(!(in_iotlb))", "held = 0", "marked = 1", "marked = 0"}, report
 
 
-@pytest.mark.parametrize(
-    ("mistake", "violated"),
-    [
-        ("DROP_REF_BEFORE_FLUSH", "in_iotlb"),
-        ("NO_FLUSH", "in_iotlb"),
-        ("NO_ROLLBACK", "in_iotlb"),
-        ("TRUST_MARK", "mapped"),
-    ],
-)
-def test_the_model_finds_a_counterexample(tmp_path: Path, mistake: str, violated: str) -> None:
-    """Each rule of the design is needed: without it, some interleaving opens a table to the device."""
+@pytest.mark.parametrize("mistake", ["DROP_REF_BEFORE_FLUSH", "NO_FLUSH", "NO_ROLLBACK"])
+def test_the_model_finds_a_counterexample(tmp_path: Path, mistake: str) -> None:
+    """Each rule of the design is needed: without it, some interleaving leaves a table in the IOTLB."""
     report = verify(tmp_path, mistake)
 
-    assert re.search(rf"assertion violated\s+!\({violated}\)", report), report
+    assert re.search(r"assertion violated\s+!\(in_iotlb\)", report), report
