@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The small dynamically linked program whose process costs are profiled.
+ *
+ *	forkload exit|exec|sh COUNT
+ *	forkload dirty|dense COUNT MIB
+ *
+ * Prints the nanoseconds that COUNT operations took after a warm-up. With no
+ * argument it exits at once: that is the program which exec and sh run.
+ */
+#include <err.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "markers.h"
+
+#define mark(marker) \
+	asm volatile(".byte 0x0f, 0x1f, 0x80; .long %c0" : : "i"(marker) : "memory")
+
+#define WARM_UP	3
+
+enum operation { FORK_EXIT, FORK_EXEC, FORK_SH };
+
+static char *self;
+static long long elapsed;
+
+static long long now(void)
+{
+	struct timespec ts;
+
+	clock_gettime(CLOCK_MONOTONIC, &ts);
+	return ts.tv_sec * 1000000000LL + ts.tv_nsec;
+}
+
+static void operate(enum operation operation)
+{
+	pid_t pid = fork();
+	int status;
+
+	if (pid < 0)
+		err(1, "fork");
+	if (!pid) {
+		if (operation == FORK_EXIT)
+			_exit(0);
+		if (operation == FORK_EXEC)
+			execl(self, self, NULL);
+		else
+			execl("/bin/sh", "sh", "-c", self, NULL);
+		_exit(127);
+	}
+	if (waitpid(pid, &status, 0) != pid)
+		err(1, "waitpid");
+	/* A child that failed to run would look like a fast one. */
+	if (status)
+		errx(1, "the child failed with wait status %#x", status);
+}
+
+static void measure(enum operation operation, long count)
+{
+	long long start = now();
+
+	mark(MARKER_RESUME);
+	while (count--)
+		operate(operation);
+	mark(MARKER_PAUSE);
+	elapsed += now() - start;
+}
+
+static void measure_small(enum operation operation, long count)
+{
+	for (int i = 0; i < WARM_UP; i++)
+		operate(operation);
+	measure(operation, count);
+}
+
+/*
+ * A fork leaves the heap write-protected, which would spare the next fork
+ * that work. So a "dirty" heap is written again each time, outside the
+ * measurement. A "dense" one is not: what remains is the cost of full tables.
+ */
+static void measure_heap(long count, size_t size, bool dirty)
+{
+	void *heap = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (heap == MAP_FAILED)
+		err(1, "mmap");
+	/* PV has no huge pages. This fails only where native has none either. */
+	madvise(heap, size, MADV_NOHUGEPAGE);
+
+	for (long i = 0; i <= count; i++) {
+		if ((dirty || !i) && madvise(heap, size, MADV_POPULATE_WRITE))
+			err(1, "dirtying the heap");
+		if (i)
+			measure(FORK_EXIT, 1);
+		else
+			operate(FORK_EXIT);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	long count;
+
+	if (argc == 1)
+		return 0;
+
+	self = argv[0];
+	count = argc > 2 ? atol(argv[2]) : 0;
+	if (count < 1)
+		errx(2, "COUNT must be a positive number");
+
+	if (!strcmp(argv[1], "exit"))
+		measure_small(FORK_EXIT, count);
+	else if (!strcmp(argv[1], "exec"))
+		measure_small(FORK_EXEC, count);
+	else if (!strcmp(argv[1], "sh"))
+		measure_small(FORK_SH, count);
+	else if (!strcmp(argv[1], "dirty") && argc == 4)
+		measure_heap(count, (size_t)atol(argv[3]) << 20, true);
+	else if (!strcmp(argv[1], "dense") && argc == 4)
+		measure_heap(count, (size_t)atol(argv[3]) << 20, false);
+	else
+		errx(2, "usage: forkload exit|exec|sh COUNT, or dirty|dense COUNT MIB");
+
+	mark(MARKER_DUMP);
+	printf("%lld\n", elapsed);
+	return 0;
+}

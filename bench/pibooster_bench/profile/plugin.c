@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * A QEMU TCG plugin that counts how often each instruction runs between the
+ * guest's markers. For one CPU only. Its argument is out=FILE, where each dump
+ * appends
+ *
+ *	ADDRESS COUNT BYTES	for every kernel and hypervisor instruction run
+ *	user COUNT		for all of user space; this ends the dump
+ *
+ * An address is listed once for each translation block that holds it.
+ */
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "markers.h"
+
+/* Debian doesn't package QEMU's plugin header, so declare the part we use. */
+struct qemu_plugin_tb;
+struct qemu_plugin_insn;
+typedef void (*exec_fn)(unsigned int cpu, void *data);
+typedef void (*translate_fn)(uint64_t id, struct qemu_plugin_tb *tb);
+
+#define NO_REGISTERS	0
+
+void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, translate_fn fn);
+void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb *tb, exec_fn fn,
+					  int flags, void *data);
+void qemu_plugin_register_vcpu_insn_exec_cb(struct qemu_plugin_insn *insn,
+					    exec_fn fn, int flags, void *data);
+size_t qemu_plugin_tb_n_insns(const struct qemu_plugin_tb *tb);
+uint64_t qemu_plugin_tb_vaddr(const struct qemu_plugin_tb *tb);
+struct qemu_plugin_insn *qemu_plugin_tb_get_insn(const struct qemu_plugin_tb *tb, size_t i);
+uint64_t qemu_plugin_insn_vaddr(const struct qemu_plugin_insn *insn);
+size_t qemu_plugin_insn_size(const struct qemu_plugin_insn *insn);
+#if PLUGIN_API >= 3
+size_t qemu_plugin_insn_data(const struct qemu_plugin_insn *insn, void *to, size_t size);
+#else
+const void *qemu_plugin_insn_data(const struct qemu_plugin_insn *insn);
+#endif
+
+int qemu_plugin_version = PLUGIN_API;
+
+struct instruction {
+	uint64_t address;
+	uint8_t size;
+	uint8_t bytes[15];
+};
+
+struct block {
+	struct block *next;	/* in "executed", while count is not zero */
+	uint64_t count;
+	size_t length;
+	struct instruction instructions[];
+};
+
+static FILE *out;
+static bool counting;
+static struct block *executed;
+static uint64_t user_count;
+
+static void dump(void)
+{
+	for (; executed; executed = executed->next) {
+		for (size_t i = 0; i < executed->length; i++) {
+			const struct instruction *insn = &executed->instructions[i];
+
+			fprintf(out, "%" PRIx64 " %" PRIu64 " ", insn->address, executed->count);
+			for (size_t j = 0; j < insn->size; j++)
+				fprintf(out, "%02x", insn->bytes[j]);
+			fputc('\n', out);
+		}
+		executed->count = 0;
+	}
+	fprintf(out, "user %" PRIu64 "\n", user_count);
+	fflush(out);
+	user_count = 0;
+}
+
+static void on_marker(unsigned int cpu, void *marker)
+{
+	counting = (uintptr_t)marker == MARKER_RESUME;
+	if ((uintptr_t)marker == MARKER_DUMP)
+		dump();
+}
+
+static void on_user_block(unsigned int cpu, void *length)
+{
+	if (counting)
+		user_count += (uintptr_t)length;
+}
+
+static void on_system_block(unsigned int cpu, void *data)
+{
+	struct block *block = data;
+
+	if (counting && !block->count++) {
+		block->next = executed;
+		executed = block;
+	}
+}
+
+static void decode(const struct qemu_plugin_insn *from, struct instruction *to)
+{
+	size_t size = qemu_plugin_insn_size(from);
+
+	to->address = qemu_plugin_insn_vaddr(from);
+	to->size = size < sizeof(to->bytes) ? size : sizeof(to->bytes);
+#if PLUGIN_API >= 3
+	qemu_plugin_insn_data(from, to->bytes, to->size);
+#else
+	memcpy(to->bytes, qemu_plugin_insn_data(from), to->size);
+#endif
+}
+
+static void watch_for_marker(struct qemu_plugin_insn *from)
+{
+	const size_t opcode_size = strlen(MARKER_OPCODE);
+	struct instruction insn;
+	uint32_t marker;
+
+	decode(from, &insn);
+	if (insn.size != opcode_size + sizeof(marker) ||
+	    memcmp(insn.bytes, MARKER_OPCODE, opcode_size))
+		return;
+
+	memcpy(&marker, insn.bytes + opcode_size, sizeof(marker));
+	if (marker >= MARKER_RESUME && marker <= MARKER_DUMP)
+		qemu_plugin_register_vcpu_insn_exec_cb(from, on_marker, NO_REGISTERS,
+						       (void *)(uintptr_t)marker);
+}
+
+static void on_translation(uint64_t id, struct qemu_plugin_tb *tb)
+{
+	size_t length = qemu_plugin_tb_n_insns(tb);
+	struct block *block;
+
+	/* Xen and Linux both live in the upper half of the address space. */
+	if (!(qemu_plugin_tb_vaddr(tb) >> 63)) {
+		for (size_t i = 0; i < length; i++)
+			watch_for_marker(qemu_plugin_tb_get_insn(tb, i));
+		qemu_plugin_register_vcpu_tb_exec_cb(tb, on_user_block, NO_REGISTERS,
+						     (void *)length);
+		return;
+	}
+
+	/* Never freed: QEMU doesn't say when it drops a translation. */
+	block = calloc(1, sizeof(*block) + length * sizeof(struct instruction));
+	if (!block)
+		abort();
+	block->length = length;
+	for (size_t i = 0; i < length; i++)
+		decode(qemu_plugin_tb_get_insn(tb, i), &block->instructions[i]);
+	qemu_plugin_register_vcpu_tb_exec_cb(tb, on_system_block, NO_REGISTERS, block);
+}
+
+int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
+{
+	if (argc != 1 || strncmp(argv[0], "out=", strlen("out="))) {
+		fputs("pibooster plugin: expected out=FILE\n", stderr);
+		return -1;
+	}
+	out = fopen(argv[0] + strlen("out="), "a");
+	if (!out) {
+		perror(argv[0]);
+		return -1;
+	}
+	qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
+	return 0;
+}
