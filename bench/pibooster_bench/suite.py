@@ -16,6 +16,7 @@ from pibooster_bench.results import Group, Kind, Sample, StepKey
 if TYPE_CHECKING:
     from pibooster.lab import LabConfig
     from pibooster.target import Target
+    from pibooster_bench.load import BusyState
     from pibooster_bench.machines.system import System
 
 PROFILES = ("quick", "paper")
@@ -25,12 +26,16 @@ Value = int | str
 
 @dataclass(frozen=True)
 class Setting:
-    """A size or a choice, with its value in each profile. `--set SUITE.NAME=VALUE` overrides it."""
+    """A size or a choice, with its value in each profile. `--set SUITE.NAME=VALUE` overrides it.
+
+    A suite with an empty setting is left out until that is given.
+    """
 
     quick: Value
     paper: Value
     help: str
     minimum: int = 1
+    choices: tuple[str, ...] = ()
 
     def value(self, profile: str) -> Value:
         return self.quick if profile == "quick" else self.paper
@@ -75,7 +80,7 @@ class Suite:
     #: Boots per group. 0 leaves the suite out of that profile unless it is named.
     repeats: Setting = Setting(1, 5, "boots per group")
     settings: Mapping[str, Setting] = field(default_factory=dict)
-    #: What a real host must be given: any of "disk", "peer" and "spec".
+    #: What a real host must be given: "disk", "peer" or both.
     uses: tuple[str, ...] = ()
     #: Says why a step makes no sense, such as a cache's size where there is no cache.
     excludes: Callable[[StepKey], str | None] = lambda key: None
@@ -90,10 +95,9 @@ class Context:
     settings: Mapping[str, Value]
     #: An empty folder on the target, removed after the step.
     work_dir: str
+    busy: BusyState
     #: Whether the target's clock counts instructions.
     icount: bool = False
-    #: The run's busy state: "firefox", "process" or "none".
-    busy_state: str = "none"
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -3,21 +3,22 @@
 
 from __future__ import annotations
 
+import shutil
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pibooster.errors import PiBoosterError
+from pibooster.host import ptcache
 from pibooster.target import Target
 from pibooster_bench.results import Setup
 
 if TYPE_CHECKING:
     from pibooster.lab import Lab
     from pibooster_bench.suite import Platform, Suite
-
-CACHE_DIR = "/sys/kernel/mm/xen_ptcache"
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,24 @@ class System(ABC):
     def peer(self) -> AbstractContextManager[str]:
         """The address of a netserver at the other end of the network under test."""
 
+    @contextmanager
+    def temporary_dir(self, parent: str | None = None) -> Iterator[str]:
+        """A new folder on the target, removed with its content afterwards."""
+        where = f"--tmpdir={parent}" if parent else "--tmpdir"
+        path = self.target.run(["mktemp", "-d", where, "pibooster-bench.XXXXXX"]).stdout.rstrip("\n")
+        try:
+            yield path
+        finally:
+            with suppress(PiBoosterError):
+                self.target.run(["rm", "-rf", "--", path])
+
     def counters(self) -> dict[str, int]:
         """The target's counters, and where they can be had `flushes`, `flush-ns` and `dom0-flushes`.
 
         Flushes come from QEMU's trace in the lab, and from Xen's counters elsewhere.
         """
         own = self.target.counters()
-        control = own if self.dom0 in (None, self.target) else self.dom0.counters()
+        control = own if self.dom0 is None or self.dom0 is self.target else self.dom0.counters()
         sources = {
             "flushes": (own.get("qemu.flushes"), control.get(f"xen.domain.{self.domid}.flushes")),
             "flush-ns": (control.get(f"xen.domain.{self.domid}.flush-ns"),),
@@ -85,16 +97,23 @@ class System(ABC):
 
     def switch_cache(self, on: bool) -> None:
         """Switch the page-table cache, unless it is in that state already."""
-        path = f"{CACHE_DIR}/enabled"
+        path = f"/{ptcache.SYSFS}/enabled"
         if int(self.target.get(path)) != on:
             try:
                 self.target.put(path, b"%d\n" % on)
             except PiBoosterError as error:
                 raise PiBoosterError(f"{error}; `pibooster doctor` says why") from error
 
+    def empty_cache(self) -> None:
+        self.target.put(f"/{ptcache.SYSFS}/cached_pages", b"0\n")
+
 
 class Machine(ABC):
     """Provides systems."""
+
+    #: The only domain and scenario on offer, on a machine that can't be booted at will.
+    domain: str | None = None
+    scenario: str | None = None
 
     @abstractmethod
     def refuses(self, suite: Suite, boot: Boot) -> str | None:
@@ -103,3 +122,11 @@ class Machine(ABC):
     @abstractmethod
     def boot(self, boot: Boot) -> AbstractContextManager[System]:
         """Provide a system for as long as the context lasts."""
+
+
+def prepare_module(source: Path, folder: Path) -> list[Path]:
+    """Fill `folder` with what Kbuild needs to make a module of one C file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    kbuild = folder / "Kbuild"
+    kbuild.write_text(f"obj-m := {source.stem}.o\n")
+    return [kbuild, shutil.copyfile(source, folder / source.name)]

@@ -1,0 +1,193 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The machine that the command runs on, or one of its guests. It offers the boot that it is in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pibooster.errors import PiBoosterError, UsageError
+from pibooster.host import facts, machine, toolstack
+from pibooster.target import LocalTarget, Target
+from pibooster_bench.groups import GROUPS, has_mitigations, iommu_mode
+from pibooster_bench.machines.guest import GuestTarget
+from pibooster_bench.machines.system import Boot, Machine, System, prepare_module
+from pibooster_bench.results import Setup
+from pibooster_bench.suite import Suite
+
+_IOMMUS = {"VT-d": "vtd", "AMD-Vi": "amd"}
+_NO_MITIGATIONS = re.compile(r"(^| )(spec-ctrl=(no|0|off|false)|no-spec-ctrl)( |$)")
+_FAST_PATHS_OFF = re.compile(r"(^| )xen[_-]pv[_-]fastpath=off( |$)")
+_BUILD_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class HostOptions:
+    """What only the user knows about a real host."""
+
+    #: A folder on the disk under test, in the measured domain. Only a new file in it is written.
+    disk_dir: str | None = None
+    #: A machine that runs netserver.
+    peer: str | None = None
+    #: The DomU to measure from Dom0, and the command that runs a shell script in it.
+    guest: str | None = None
+    guest_shell: str | None = None
+
+
+@dataclass(kw_only=True)
+class _HostSystem(System):
+    options: HostOptions
+
+    def compile(self, source: Path, *cflags: str) -> Path:
+        with self._build_dir("gcc libc6-dev") as folder:
+            self.target.put(f"{folder}/{source.name}", source.read_bytes())
+            for header in source.parent.glob("*.h"):
+                self.target.put(f"{folder}/{header.name}", header.read_bytes())
+            output = f"{folder}/{source.stem}"
+            self.target.run(["gcc", "-O2", "-o", output, f"{folder}/{source.name}", *cflags])
+            return self._fetch(output)
+
+    def kernel_module(self, source: Path) -> Path:
+        release = self.setup.linux_version
+        with self._build_dir(f"make gcc linux-headers-{release}") as folder:
+            for file in prepare_module(source, self.host_dir / "module"):
+                self.target.put(f"{folder}/{file.name}", file.read_bytes())
+            make = ["make", "-C", f"/lib/modules/{release}/build", f"M={folder}", "modules"]
+            self.target.run(make, timeout=_BUILD_SECONDS)
+            return self._fetch(f"{folder}/{source.stem}.ko")
+
+    @contextlib.contextmanager
+    def _build_dir(self, packages: str) -> Iterator[str]:
+        with self.temporary_dir() as folder:
+            try:
+                yield folder
+            except PiBoosterError as error:
+                raise PiBoosterError(f"{error}\nBuilding this needs `apt install {packages}`") from error
+
+    def _fetch(self, path: str) -> Path:
+        local = self.host_dir / Path(path).name
+        local.write_bytes(self.target.get(path))
+        return local
+
+    @contextlib.contextmanager
+    def disk(self) -> Iterator[str]:
+        with self.temporary_dir(self.options.disk_dir) as folder:
+            yield f"{folder}/data"
+
+    @contextlib.contextmanager
+    def peer(self) -> Iterator[str]:
+        assert self.options.peer
+        yield self.options.peer
+
+
+class HostMachine(Machine):
+    def __init__(self, options: HostOptions, known: facts.Facts | None = None) -> None:
+        self._options = options
+        self._facts = known or facts.gather(machine.Machine())
+        self._local = LocalTarget()
+        role = self._facts.platform.role
+        if bool(options.guest) != bool(options.guest_shell):
+            raise UsageError("--guest and --guest-shell go together")
+        if options.guest and role != "dom0":
+            raise UsageError("--guest measures a DomU from Dom0, and this is not a Dom0")
+        if role and os.geteuid() != 0:
+            raise PiBoosterError("only root can read Xen's counters and switch the cache; run as root")
+        self._domid = toolstack.domid(options.guest) or 0
+        self.domain = "domu" if options.guest or role == "domu" else "dom0"
+        if self._facts.dom0_iommu and self._facts.xen_command_line is not None:
+            mode = "strict" if self._facts.dom0_iommu == "strict" else "relaxed"
+            self.scenario = mode + (
+                "" if _NO_MITIGATIONS.search(self._facts.xen_command_line) else "+mitigations"
+            )
+        with self._target() as target:
+            self._setup = self._describe(target)
+            self._patched = "ptcache.enabled" in target.counters()
+
+    @contextlib.contextmanager
+    def _target(self) -> Iterator[Target]:
+        if self._options.guest_shell is None:
+            yield self._local
+            return
+        try:
+            shell = shlex.split(self._options.guest_shell)
+        except ValueError as error:
+            raise UsageError(f"cannot split --guest-shell into words: {error}") from error
+        with contextlib.closing(GuestTarget(shell)) as guest:
+            yield guest
+
+    def _describe(self, target: Target) -> Setup:
+        def text(path: str) -> str:
+            return target.get(path).decode(errors="replace").strip()
+
+        known = self._facts
+        models = re.findall(r"^model name\s*: (.*)$", text("/proc/cpuinfo"), re.MULTILINE)
+        vendor = machine.Machine().text("sys/class/dmi/id/sys_vendor")
+        return Setup(
+            emulated=vendor == "QEMU",
+            machine=models[0] if models else "",
+            cpus=len(models),
+            xen_version=known.platform.xen_version or "",
+            xen_cmdline=known.xen_command_line or "",
+            linux_version=text("/proc/sys/kernel/osrelease"),
+            linux_cmdline=text("/proc/cmdline"),
+            iommu=_IOMMUS.get(known.firmware_iommu or "", ""),
+            iommu_mode=known.dom0_iommu or "",
+            details={"xen-build": known.xen or "unknown", "flushes-from": "Xen's counters"},
+        )
+
+    def refuses(self, suite: Suite, boot: Boot) -> str | None:
+        if boot.platform.icount or boot.platform.adjust_lab:
+            return "only the lab can count instructions; run it with --on lab"
+        if boot.domain != self.domain:
+            return f"this command measures {self.domain}; --guest chooses a DomU, from Dom0"
+        if need := self._other_boot(boot):
+            return f"{boot.group} needs another boot ({need}); run it there, and join the runs with `compare`"
+        if "disk" in suite.uses and not self._options.disk_dir:
+            return "needs --disk-dir"
+        if "peer" in suite.uses and not self._options.peer:
+            return "needs --peer"
+        return None
+
+    def _other_boot(self, boot: Boot) -> str | None:
+        """What a boot has that this one lacks."""
+        group, known = GROUPS[boot.group], self._facts
+        if not group.xen:
+            return "no Xen" if known.platform.role else None
+        if known.platform.guest_type != "PV" and not self._options.guest:
+            return "a Xen PV domain"
+        # From inside a DomU, Xen's build may be unknown.
+        if self._patched != group.patched or (known.xen and (known.xen == "patched") != group.patched):
+            return "patched Xen and Linux" if group.patched else "stock Linux on stock or counters-only Xen"
+        fast_paths = {known.xen_fast_paths, not _FAST_PATHS_OFF.search(self._setup.linux_cmdline)}
+        if group.patched and (not group.fast_paths) in fast_paths:
+            return f"the fast paths {'on' if group.fast_paths else 'off'} in Xen and Linux"
+        mode = iommu_mode(boot.group, boot.scenario)
+        if self.scenario and self.scenario != mode + "+mitigations" * has_mitigations(boot.scenario):
+            return f"a {mode} Dom0, Xen's mitigations {'on' if has_mitigations(boot.scenario) else 'off'}"
+        return None
+
+    @contextlib.contextmanager
+    def boot(self, boot: Boot) -> Iterator[System]:
+        with self._target() as target, tempfile.TemporaryDirectory(prefix="pibooster-bench-") as host_dir:
+            system = _HostSystem(
+                target=target,
+                setup=self._setup,
+                dom0=self._local if self._facts.platform.role == "dom0" else None,
+                domid=self._domid,
+                host_dir=Path(host_dir),
+                command=(sys.executable, "-m", "pibooster") if target is self._local else ("pibooster",),
+                options=self._options,
+            )
+            was_on = target.counters().get("ptcache.enabled")
+            try:
+                yield system
+            finally:
+                if was_on is not None:
+                    system.switch_cache(bool(was_on))

@@ -1,0 +1,187 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The lab as a machine to measure: any group can be booted, and every time is an emulated one."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pibooster import build
+from pibooster.build.steps import locked
+from pibooster.lab import (
+    DOM0_ADDRESS,
+    NIC_INTERFACES,
+    SCRATCH_DISK,
+    DomuConfig,
+    Lab,
+    LabConfig,
+    guest_program,
+)
+from pibooster.paths import cache_dir
+from pibooster_bench.groups import GROUPS, Cache, has_mitigations, iommu_mode
+from pibooster_bench.machines.system import Boot, Machine, System, prepare_module
+from pibooster_bench.results import Setup
+from pibooster_bench.services import service
+from pibooster_bench.suite import Suite
+
+_BROWSER_MB = 2560
+_XEN_AND_SPARE_MB = 256
+_VIRTUAL_DISK = "/dev/xvdb"
+_OWN_ADDRESS, _PEER_ADDRESS = "10.78.0.1", "10.78.0.2"
+_NETSERVER = ("netserver", "-D", "-4", "-L")
+_NETSERVER_READY = "Starting netserver"
+
+
+@dataclass(kw_only=True)
+class _LabSystem(System):
+    lab: Lab
+    virtual_io: bool
+    _linked: bool = False
+
+    def compile(self, source: Path, *cflags: str) -> Path:
+        return guest_program(source, *cflags)
+
+    def kernel_module(self, source: Path) -> Path:
+        kernel = self.lab.linux
+        assert isinstance(kernel, build.LinuxBuild)
+        key = hashlib.sha256(kernel.image.read_bytes() + source.read_bytes()).hexdigest()[:16]
+        folder = cache_dir() / "programs" / key
+        module = folder / f"{source.stem}.ko"
+        with locked(folder / "lock"):
+            if not module.exists():
+                prepare_module(source, folder)
+                build.kernel_make(kernel.tree, f"M={folder}", "modules")
+        return module
+
+    @contextlib.contextmanager
+    def disk(self) -> Iterator[str]:
+        yield _VIRTUAL_DISK if self.virtual_io else SCRATCH_DISK
+
+    @contextlib.contextmanager
+    def peer(self) -> Iterator[str]:
+        prefix: tuple[str, ...] = ()
+        if self.virtual_io:
+            address = DOM0_ADDRESS
+        else:
+            self._link()
+            address, prefix = _PEER_ADDRESS, ("ip", "netns", "exec", "peer")
+        with service(self.lab.dom0, [*prefix, *_NETSERVER, address], _NETSERVER_READY):
+            yield address
+
+    def _link(self) -> None:
+        """Bring up the two cards. The peer's is in a namespace, or Linux would use loopback."""
+        if self._linked:
+            return
+        own, peer = NIC_INTERFACES
+        self.lab.dom0.run(
+            f"ip netns add peer && ip link set {peer} netns peer && "
+            f"ip -n peer address add {_PEER_ADDRESS}/24 dev {peer} && ip -n peer link set {peer} up"
+        )
+        self.target.run(
+            f"ip address add {_OWN_ADDRESS}/24 dev {own} && ip link set {own} up && "
+            f"busybox ping -c 1 -w 60 {_PEER_ADDRESS} || busybox ping -c 5 -w 60 {_PEER_ADDRESS}"
+        )
+        self._linked = True
+
+
+@dataclass(frozen=True)
+class LabMachine(Machine):
+    xen_release: str = "4.17"
+    iommu: str = "vtd"
+    cpus: int = 1
+
+    def refuses(self, suite: Suite, boot: Boot) -> str | None:
+        if boot.domain == "domu" and not GROUPS[boot.group].xen:
+            return "there is no DomU without Xen"
+        if "path" in suite.settings:
+            return "the lab's guests don't have your installation; run this on the host"
+        return None
+
+    def configure(self, boot: Boot) -> tuple[LabConfig, DomuConfig | None]:
+        """The machine for a boot, and its guest if that is what is measured."""
+        group, platform = GROUPS[boot.group], boot.platform
+        stock_xen = "counters" if platform.xen_counters else "stock"
+        linux_args: tuple[str, ...] = ()
+        linux_args += ("xen_ptcache=off",) if group.cache in (Cache.OFF, Cache.SWITCHED) else ()
+        linux_args += () if group.fast_paths else ("xen_pv_fastpath=off",)
+        memory = max(platform.memory_mb, _BROWSER_MB if boot.browser else 0)
+        dom0_memory, guest = max(memory, LabConfig.dom0_memory_mb), None
+        if boot.domain == "domu":
+            dom0_memory = LabConfig.dom0_memory_mb
+            guest = DomuConfig(
+                vcpus=1 if platform.icount else self.cpus,
+                memory_mb=max(memory, DomuConfig.memory_mb),
+                pci=() if platform.virtual_io else ("nvme", "nic"),
+                disks=(SCRATCH_DISK,) if platform.virtual_io else (),
+                linux_args=linux_args,
+            )
+        config = LabConfig(
+            xen="none" if not group.xen else "patched" if group.patched else stock_xen,
+            linux="patched" if group.patched else "stock",
+            xen_release=self.xen_release,
+            dom0_iommu=iommu_mode(boot.group, boot.scenario),
+            iommu=self.iommu,
+            # QEMU has one instruction clock for all CPUs.
+            cpus=1 if platform.icount else self.cpus,
+            dom0_memory_mb=dom0_memory,
+            memory_mb=dom0_memory + (guest.memory_mb if guest else 0) + _XEN_AND_SPARE_MB,
+            mitigations=has_mitigations(boot.scenario),
+            icount=platform.icount,
+            devices=("nvme", "nic"),
+            xen_args=() if group.fast_paths else ("pv-fastpath=no",),
+            linux_args=linux_args,
+        )
+        return config, guest
+
+    @contextlib.contextmanager
+    def boot(self, boot: Boot) -> Iterator[System]:
+        config, guest = self.configure(boot)
+        with tempfile.TemporaryDirectory(prefix="pibooster-bench-") as host_dir:
+            if boot.platform.adjust_lab:
+                config = boot.platform.adjust_lab(config, Path(host_dir))
+            # A guest goes with its machine; destroying it first would only take time.
+            with Lab(config) as lab:
+                target = lab.start_domu(guest) if guest else lab.dom0
+                yield _LabSystem(
+                    target=target,
+                    setup=_setup(lab, target.get("/proc/cmdline").decode().strip(), guest),
+                    dom0=lab.dom0,
+                    domid=target.domid,
+                    host_dir=Path(host_dir),
+                    lab=lab,
+                    virtual_io=boot.platform.virtual_io,
+                )
+
+
+def _setup(lab: Lab, linux_cmdline: str, guest: DomuConfig | None) -> Setup:
+    config = lab.config
+    version = subprocess.run([lab.qemu_command[0], "--version"], capture_output=True, text=True, check=False)
+    setup = Setup(
+        emulated=True,
+        machine=version.stdout.partition("\n")[0],
+        cpus=config.cpus,
+        linux_version=lab.linux.version,
+        linux_patch_hash=lab.linux.patch_hash,
+        linux_cmdline=linux_cmdline,
+        details={
+            "clock": "instructions" if config.icount else "wall",
+            "memory-mib": str(guest.memory_mb if guest else config.dom0_memory_mb),
+            "caching-mode": "on" if config.caching_mode else "off",
+            "flushes-from": "QEMU's trace",
+        },
+    )
+    if lab.xen is None:
+        return setup
+    return replace(
+        setup,
+        xen_version=lab.xen.version,
+        xen_patch_hash=lab.xen.patch_hash,
+        xen_cmdline=lab.xen_command_line,
+        iommu=config.iommu,
+        iommu_mode=config.dom0_iommu,
+    )

@@ -1,0 +1,137 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Benchmarks that are commands: timed in the busy state, or counted in instructions without it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pibooster.errors import PiBoosterError
+from pibooster.target import Command, Result
+from pibooster_bench.results import Better, Group, Kind, Sample
+from pibooster_bench.suite import Context, Load, Setting, Suite, Value
+
+#: Far more than any case needs; it only keeps a hang from lasting for ever.
+TIMEOUT = 4 * 3600.0
+ROUNDS = {
+    "rounds": Setting(1, 3, "measurements of each case in one boot"),
+    "warmups": Setting(0, 1, "unrecorded rounds before those", minimum=0),
+}
+_BUSY_TIME = Path(__file__).with_name("busytime.c")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A benchmark's own figure for one run, and the units of work that it did."""
+
+    value: float
+    unit: str
+    work: float = 1
+    better: Better = Better.HIGHER
+
+
+@dataclass(frozen=True)
+class Case:
+    """A command, and how to read its output. With no `read`, its running time is the figure."""
+
+    metric: str
+    command: Command
+    read: Callable[[Result], Reading] | None = None
+    #: The unit of work, for the counts.
+    per: str = "run"
+
+
+def rounds(context: Context) -> Iterator[bool]:
+    """For each round, whether it is recorded."""
+    return iter([False] * context.number("warmups") + [True] * context.number("rounds"))
+
+
+def find_number(pattern: str, text: str, program: str) -> float:
+    """The first group of `pattern` in a program's output."""
+    match = re.search(pattern, text, re.MULTILINE)
+    if not match:
+        raise PiBoosterError(f"{program} printed no result; its output ends with: {text[-400:]!r}")
+    return float(match[1])
+
+
+def run_cases(context: Context, cases: Sequence[Case], *, count_flushes: bool = False) -> Iterator[Sample]:
+    """Run each case in turn, round after round.
+
+    Flushes are counted only where no background load adds its own: under icount, or on request.
+    """
+    meter = _InstructionMeter(context) if context.icount else None
+    for recorded in rounds(context):
+        for case in cases:
+            before = context.system.counters()
+            result, cost = meter.run(case.command) if meter else _timed(context, case.command)
+            after = context.system.counters()
+            reading = case.read(result) if case.read else Reading(cost, "s", better=Better.LOWER)
+            if not recorded:
+                continue
+            if meter:
+                yield Sample(case.metric, cost / reading.work, f"instructions/{case.per}", Kind.INSTRUCTIONS)
+            else:
+                yield Sample(case.metric, reading.value, reading.unit, Kind.WALL_TIME, reading.better)
+            if meter or count_flushes:
+                counters = ("flushes", "dom0-flushes") if context.key.domain == "domu" else ("flushes",)
+                for name in (name for name in counters if name in before):
+                    flushes = (after[name] - before[name]) / reading.work
+                    yield Sample(f"{case.metric}.{name}", flushes, f"flushes/{case.per}", Kind.EVENTS)
+
+
+def _timed(context: Context, command: Command) -> tuple[Result, float]:
+    start = time.monotonic()
+    result = context.target.run(command, timeout=TIMEOUT)
+    return result, time.monotonic() - start
+
+
+class _InstructionMeter:
+    """Counts what all domains, and Xen on their behalf, execute while a command runs.
+
+    Under icount that is the time for which Xen has run any vCPU, which leaves idle time out.
+    The cost of an empty command, which includes that of the readings, is subtracted.
+    """
+
+    def __init__(self, context: Context) -> None:
+        assert context.system.dom0, "only the lab has icount, and there Dom0 is within reach"
+        self._target, self._dom0 = context.target, context.system.dom0
+        self._program = "/run/pibooster-busytime"
+        self._dom0.put(self._program, context.system.compile(_BUSY_TIME).read_bytes(), 0o755)
+        self._overhead = 0.0
+        self._overhead = min(self.run(["true"])[1] for _ in range(2))
+
+    def run(self, command: Command) -> tuple[Result, float]:
+        before = self._read()
+        result = self._target.run(command, timeout=TIMEOUT)
+        return result, self._read() - before - self._overhead
+
+    def _read(self) -> int:
+        return int(self._dom0.run([self._program]).stdout)
+
+
+def with_instruction_twin(suite: Suite, settings: Mapping[str, Setting] | None = None) -> tuple[Suite, Suite]:
+    """`suite`, and the same work on a quiet machine whose clock counts instructions.
+
+    The twin's work must be fixed, so `settings` take the place of a duration.
+    """
+    kept = {name: setting for name, setting in suite.settings.items() if name != "seconds"}
+    twin = replace(
+        suite,
+        name=f"{suite.name}-instructions",
+        summary=f"{suite.name}, in instructions per unit of work",
+        groups=(*(g for g in suite.groups if g not in (Group.PRE, Group.DYN, Group.PATCHED)), Group.PATCHED),
+        platform=replace(suite.platform, icount=True),
+        load=Load.NONE,
+        settings={**{name: _emulated(setting) for name, setting in kept.items()}, **(settings or {})},
+        excludes=lambda key: "needs Xen" if key.group == Group.NATIVE else suite.excludes(key),
+    )
+    return suite, twin
+
+
+def _emulated(setting: Setting) -> Setting:
+    """Counts repeat closely, and emulation is slow: sizes made for hardware would gain nothing."""
+    paper: Value = setting.paper if setting in ROUNDS.values() else setting.quick
+    return replace(setting, paper=paper)

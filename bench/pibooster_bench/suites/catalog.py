@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Every suite, in the order in which those that share a boot run."""
+
+from __future__ import annotations
+
+from pibooster_bench.suite import Suite
+from pibooster_bench.suites import (
+    alloc,
+    appel_li,
+    compile,
+    debian_cpu,
+    fio,
+    flush_rate,
+    lmbench,
+    netperf,
+    saturation,
+    spec,
+    virtual_io,
+    web,
+)
+
+_MICRO = (*flush_rate.SUITES, *alloc.SUITES, *saturation.SUITES)
+_MACRO = tuple(
+    suite
+    for module in (lmbench, appel_li, debian_cpu, spec, netperf, fio, web, compile, virtual_io)
+    for suite in module.SUITES
+)
+
+CATALOG: dict[str, Suite] = {suite.name: suite for suite in (*_MICRO, *_MACRO)}
+
+#: Names that stand for several suites.
+SETS: dict[str, tuple[str, ...]] = {
+    "micro": tuple(suite.name for suite in _MICRO if not suite.platform.icount),
+    "macro": tuple(suite.name for suite in _MACRO if not suite.platform.icount),
+    "instructions": tuple(suite.name for suite in (*_MICRO, *_MACRO) if suite.platform.icount),
+}

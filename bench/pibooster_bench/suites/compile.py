@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""A parallel build of a generated C program: many short compiler and assembler processes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pibooster_bench.results import Sample
+from pibooster_bench.suite import Context, Load, Setting, Suite
+from pibooster_bench.suites.cases import ROUNDS, Case, run_cases, with_instruction_twin
+
+_MAKEFILE = """\
+CFLAGS = -O2
+program: main.o $(patsubst %,unit%.o,{numbers})
+\t$(CC) -o $@ $^
+unit%.o: unit.c
+\t$(CC) $(CFLAGS) -DUNIT=unit$* -DSEED=$* -c -o $@ $<
+"""
+_UNIT = """\
+#include <string.h>
+
+unsigned long UNIT(const char *text)
+{
+	unsigned long hash = SEED;
+
+	for (size_t i = 0; i < strlen(text); i++)
+		hash = hash * 31 + (text[i] ^ SEED);
+	return hash;
+}
+"""
+
+
+def _compile(context: Context) -> Iterator[Sample]:
+    make = context.require("make", "make")
+    context.require("gcc", "gcc libc6-dev")
+    context.put("Makefile", _MAKEFILE.format(numbers=" ".join(map(str, range(context.number("files"))))))
+    context.put("unit.c", _UNIT)
+    context.put("main.c", "int main(void) { return 0; }\n")
+    jobs = 2 * max(1, context.system.setup.cpus)
+    command = [make, "--always-make", "--silent", f"--jobs={jobs}", "-C", context.work_dir, "CC=gcc"]
+    yield from run_cases(context, [Case("make", command)])
+
+
+SUITES = with_instruction_twin(
+    Suite(
+        "compile",
+        "a parallel build with make and gcc, two jobs a CPU",
+        _compile,
+        load=Load.BUSY,
+        settings={"files": Setting(3, 1000, "object files"), **ROUNDS},
+    )
+)

@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What a strict Dom0 costs its guests: it flushes whenever a backend unmaps a grant, cache or not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pibooster_bench.groups import RELAXED
+from pibooster_bench.results import Group, Sample
+from pibooster_bench.suite import Context, Platform, Setting, Suite
+from pibooster_bench.suites import fio, netperf
+from pibooster_bench.suites.cases import ROUNDS, run_cases, with_instruction_twin
+
+
+def _virtual_io(context: Context) -> Iterator[Sample]:
+    with context.system.disk() as disk, context.system.peer() as peer:
+        cases = fio.cases(context, disk) + netperf.cases(context, peer)
+        yield from run_cases(context, cases, count_flushes=True)
+
+
+SUITES = with_instruction_twin(
+    Suite(
+        "virtual-io",
+        "a DomU's virtual disk and network under a relaxed, a strict and a patched strict Dom0",
+        _virtual_io,
+        groups=(RELAXED, Group.BASELINE, Group.PATCHED),
+        domains=("domu",),
+        platform=Platform(virtual_io=True),
+        settings={"seconds": Setting(1, 30, "length of each case"), **ROUNDS},
+        uses=("disk", "peer"),
+        excludes=lambda key: None if key.domain == "domu" else "only a DomU has virtual devices",
+    ),
+    fio.FIXED_WORK | netperf.FIXED_WORK,
+)
