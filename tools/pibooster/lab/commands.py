@@ -23,8 +23,10 @@ from pibooster.target import CommandTimeoutError
 # As timeout(1) and env(1) have them, so that the command's own statuses keep their meaning.
 TIMED_OUT, LAB_FAILED = 124, 125
 
-_STATUSES = f"""exit status: the command's own; 2 bad usage, {TIMED_OUT} timed out, {LAB_FAILED} the lab failed,
-crashed or hung, 126 or 127 the command could not be run"""
+_STATUSES = (
+    f"exit status: the command's own; 2 bad usage, {TIMED_OUT} timed out, "
+    f"{LAB_FAILED} the lab failed, crashed or hung, 126 or 127 the command could not be run"
+)
 
 
 def _variant_or_path(variants: Collection[str]) -> Callable[[str], str | Path]:

@@ -31,6 +31,13 @@ if TYPE_CHECKING:
 _AGENT_PORT = 77
 _HOTPLUG = f"{GUEST_LAB_DIR}/hotplug.sh"
 _XL_SECONDS = 900.0
+_PCIFRONT_WORKAROUNDS = (
+    # Linux 6.12 asks pciback to disable MSI where it means MSI-X, so NVMe can't enable it again.
+    "pci=nomsi",
+    # This races with pcifront's scan to make a device's resourceN files. The loser frees what the
+    # winner uses, and detaching the device then oopses.
+    "initcall_blacklist=pci_sysfs_init",
+)
 _LAST_WORDS = re.compile(r"Kernel panic|reboot: (Power down|System halted|Restarting system)")
 
 
@@ -48,7 +55,7 @@ def xl_config(
     lab: LabConfig, config: DomuConfig, *, name: str, slot: int, kernel: str, pci: list[str]
 ) -> str:
     """Return a guest's configuration file."""
-    more = ["iommu=soft", "swiotlb=8192", "lab_root=/dev/xvda"]
+    more = ["iommu=soft", "swiotlb=8192", *_PCIFRONT_WORKAROUNDS, "lab_root=/dev/xvda"]
     more += ["lab_read_only=1"] if config.movable else []
     more += [f"lab_address={address_of(slot)}", f"lab_port={_AGENT_PORT}", *config.linux_args]
     disks = [(f"/dev/{root_disk(config, slot)}", "ro" if config.movable else "rw")]

@@ -12,7 +12,7 @@ from pibooster.lab.trace import EVENTS
 XEN, LINUX, INITRAMFS, ROOT_IMAGE = "xen", "bzImage", "initramfs.cpio", "root.img"
 SERIAL_LOG, TRACE_LOG = "serial.log", "trace.log"
 
-#: Slots on bus 0. Those of devices that use legacy interrupts have separate lines.
+#: Slots on bus 0. Legacy interrupt lines repeat every four, so only the two edu devices share one.
 PCI_SLOTS = {
     "root": 0x08,
     "agent": 0x09,
@@ -20,7 +20,7 @@ PCI_SLOTS = {
     "edu": 0x0B,
     "nic": 0x0C,
     "nic-peer": 0x0D,
-    "edu-peer": 0x0E,
+    "edu-peer": 0x0F,
 }
 MAX_DOMUS = 4
 #: The root controller's namespaces are private copies of the image: Dom0's, one that nothing
@@ -50,7 +50,7 @@ def xen_command_line(config: LabConfig) -> str:
 
 def linux_command_line(config: LabConfig, name: str, devices: Iterable[str], more: Iterable[str]) -> str:
     """Return the parameters of any domain's kernel. guest/boot.sh reads the ``lab_`` ones."""
-    words = [f"console={'ttyS0' if config.native else 'hvc0'}", "loglevel=5", "panic=-1"]
+    words = [f"console={'ttyS0' if config.native else 'hvc0'}", "loglevel=5", "oops=panic", "panic=-1"]
     words += [] if config.mitigations else ["mitigations=off"]
     words += _NO_DISK_TIMEOUTS if config.icount else ()
     return " ".join([*words, f"lab_name={name}", f"lab_devices={','.join(devices)}", *more])
@@ -58,7 +58,8 @@ def linux_command_line(config: LabConfig, name: str, devices: Iterable[str], mor
 
 def dom0_command_line(config: LabConfig) -> str:
     """Return the parameters of Dom0's kernel, or of the native one."""
-    return linux_command_line(config, "dom0", pci_devices(config), config.linux_args)
+    # pciback disowns the legacy interrupts of a guest's device, which would look like a stuck line.
+    return linux_command_line(config, "dom0", pci_devices(config), ("noirqdebug", *config.linux_args))
 
 
 def _platform(config: LabConfig) -> list[str]:
