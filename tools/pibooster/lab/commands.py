@@ -56,7 +56,8 @@ def _file_to_copy(text: str) -> tuple[Path, str]:
     return Path(source), destination
 
 
-def _add_options(parser: argparse.ArgumentParser) -> None:
+def add_software_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that choose Xen, Linux and their boot parameters."""
     defaults = LabConfig()
     xen, linux = _variant_or_path(config.XEN_VARIANTS), _variant_or_path(config.LINUX_VARIANTS)
 
@@ -91,6 +92,12 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
         metavar="ARG",
         help="add a Linux boot parameter, in every domain",
     )
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
+    defaults = LabConfig()
+    linux = _variant_or_path(config.LINUX_VARIANTS)
+    add_software_options(parser)
 
     add = parser.add_argument_group("machine").add_argument
     add("--iommu", choices=config.IOMMUS, default=defaults.iommu, help="VT-d (the default) or AMD-Vi")
