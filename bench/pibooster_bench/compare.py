@@ -67,26 +67,27 @@ class Comparison:
     def rows_of(self, kind: Kind) -> list[Row]:
         return [row for row in self.rows if row.measure.kind is kind]
 
-    def geometric_mean(self, kind: Kind, group: str) -> Ratio | None:
+    def geometric_mean(self, kind: Kind, group: str, over: str | None = None) -> Ratio | None:
         """The cost of `group` over the baseline's in all measures of one kind; below 1 is better.
 
         Only instructions and time are costs that add up to a whole. A score is left out, because it
         is itself a mean of the times beside it.
         """
-        rows = [
-            row
+        over = over or self.baseline
+        ratios = [
+            (row, ratio)
             for row in self.rows_of(kind)
-            if group in row.ratios
+            if (ratio := row.ratio(group, over))
             and row.measure.better is not Better.NEITHER
             and row.measure.unit != "score"
-            and min(row.summaries[self.baseline].mean, row.summaries[group].mean) > 0
+            and min(row.summaries[over].mean, row.summaries[group].mean) > 0
         ]
-        if kind not in (Kind.INSTRUCTIONS, Kind.WALL_TIME) or not rows:
+        if kind not in (Kind.INSTRUCTIONS, Kind.WALL_TIME) or group == over or not ratios:
             return None
         mean = stats.geometric_mean_cost(
-            [(row.summaries[self.baseline], row.summaries[group], row.measure.better) for row in rows]
+            [(row.summaries[over], row.summaries[group], row.measure.better) for row, _ in ratios]
         )
-        if any(row.ratios[group].verdict is Verdict.UNTESTED for row in rows):
+        if any(ratio.verdict is Verdict.UNTESTED for _, ratio in ratios):
             return Ratio(mean.value, None, Verdict.UNTESTED)
         return mean
 

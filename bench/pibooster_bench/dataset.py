@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pibooster_bench.groups import GROUPS
 from pibooster_bench.readers import read_file
 from pibooster_bench.results import (
     HEADER_FILE,
@@ -85,9 +86,6 @@ def experiments(runs: Iterable[Run], baseline: str = Group.BASELINE) -> list[Exp
     suites: dict[str, list[Step]] = defaultdict(list)
     for run in runs:
         for step in run.steps:
-            if run.profile:  # another profile is another amount of work
-                details = {"profile": run.profile, **step.setup.details}
-                step = replace(step, setup=replace(step.setup, details=details))
             if step not in suites[step.key.suite]:  # a copy of a run is not a repeat of it
                 suites[step.key.suite].append(step)
     return [found for suite in sorted(suites) for found in _split(suite, suites[suite], baseline)]
@@ -95,7 +93,7 @@ def experiments(runs: Iterable[Run], baseline: str = Group.BASELINE) -> list[Exp
 
 def _split(suite: str, steps: Sequence[Step], baseline: str) -> Iterator[Experiment]:
     """Native Linux and foreign files have no scenario of their own, so they join each of the others."""
-    shared = [step for step in steps if step.key.group == Group.NATIVE or step.key.scenario == ANY]
+    shared = [step for step in steps if is_native(step.key.group) or step.key.scenario == ANY]
     places: dict[tuple[str, str], list[Step]] = defaultdict(list)
     for step in steps:
         if step not in shared:
@@ -109,10 +107,14 @@ def _split(suite: str, steps: Sequence[Step], baseline: str) -> Iterator[Experim
         groups: dict[str, list[Step]] = defaultdict(list)
         for step in members:
             groups[step.key.group].append(step)
-        yield Experiment(suite, *place, {name: groups[name] for name in sorted(groups, key=group_rank)})
+        yield Experiment(suite, *place, {name: groups[name] for name in sorted(groups, key=_group_rank)})
 
 
-def group_rank(group: str) -> int:
+def is_native(group: str) -> bool:
+    return group.partition("-")[0] == Group.NATIVE
+
+
+def _group_rank(group: str) -> int:
     """Known groups sort in their own order. The others follow, in the order in which they came."""
-    known: list[str] = list(Group)
+    known = list(GROUPS)
     return known.index(group) if group in known else len(known)

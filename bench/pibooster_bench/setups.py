@@ -6,13 +6,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from pibooster_bench.dataset import ANY, Experiment
-from pibooster_bench.results import Group, Step
+from pibooster_bench.dataset import ANY, Experiment, is_native
+from pibooster_bench.groups import RELAXED
+from pibooster_bench.results import Step
 
 # Boot parameters that make a group what it is, or that change from boot to boot and affect nothing.
 _IGNORED_PARAMETERS = {"xen_ptcache", "xen_pv_fastpath", "pv-fastpath", "BOOT_IMAGE", "placeholder"}
+# The IOMMU mode is compared on its own.
+_IGNORED_WORDS = {"dom0-iommu=strict", "dom0-iommu=relaxed"}
 # Details that name the group's own binaries.
-_PER_GROUP_DETAILS = {"xen", "linux", "qemu_cmdline"}
+_PER_GROUP_DETAILS = {"xen-build"}
 
 
 def differences(experiment: Experiment) -> list[str]:
@@ -38,7 +41,7 @@ def _conditions(step: Step) -> dict[str, str]:
         "number of CPUs": str(setup.cpus or ""),
         "Linux version": setup.linux_version,
     }
-    if step.key.group == Group.NATIVE:  # it differs from the others in all that has to do with Xen
+    if is_native(step.key.group):  # it differs from the others in all that has to do with Xen
         return facts
     return {
         **facts,
@@ -46,7 +49,7 @@ def _conditions(step: Step) -> dict[str, str]:
         "scenario": step.key.scenario,
         "Xen version": setup.xen_version,
         "IOMMU": setup.iommu,
-        "IOMMU mode": setup.iommu_mode,
+        "IOMMU mode": "" if step.key.group == RELAXED else setup.iommu_mode,
         "Xen command line": _parameters(setup.xen_cmdline),
         "Linux command line": _parameters(setup.linux_cmdline),
         **details,
@@ -54,9 +57,9 @@ def _conditions(step: Step) -> dict[str, str]:
 
 
 def _parameters(cmdline: str) -> str:
-    return " ".join(
-        sorted(word for word in cmdline.split() if word.partition("=")[0] not in _IGNORED_PARAMETERS)
-    )
+    words = set(cmdline.split()) - _IGNORED_WORDS
+    kept = sorted(word for word in words if word.partition("=")[0] not in _IGNORED_PARAMETERS)
+    return " ".join(kept) or ("(none)" if cmdline else "")
 
 
 def _disagreements(facts: Iterable[tuple[Step, Mapping[str, str]]]) -> Iterator[str]:

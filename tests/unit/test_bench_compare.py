@@ -17,8 +17,8 @@ DATA = Path(__file__).parent / "data" / "bench"
 def make_run(tmp_path):
     """A run of one group. Each element of `steps` is a step's value, or a list of them."""
 
-    def make(name, group, steps, *, scenario="strict", kind=Kind.WALL_TIME, profile="quick", **setup):
-        with RunWriter.create(tmp_path / name, profile=profile) as writer:
+    def make(name, group, steps, *, scenario="strict", kind=Kind.WALL_TIME, **setup):
+        with RunWriter.create(tmp_path / name, profile="quick") as writer:
             for repeat, values in enumerate(steps):
                 values = values if isinstance(values, list) else [values]
                 writer.add(
@@ -58,7 +58,7 @@ def test_joins_the_boots_of_a_host(make_run, compare):
         ({"xen_cmdline": "xpti=no"}, {"xen_cmdline": "xpti=yes"}, "Xen command line"),
         ({"linux_version": "6.12.1"}, {"linux_version": "6.12.2"}, "Linux version"),
         ({"scenario": "relaxed"}, {}, "scenario"),
-        ({"profile": "paper"}, {}, "profile"),
+        ({"details": {"settings": "rounds=1"}}, {"details": {"settings": "rounds=3"}}, "settings"),
     ],
 )
 def test_unlike_set_ups_warn(make_run, compare, first, second, fact):

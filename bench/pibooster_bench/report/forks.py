@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Beyond the paper: what fork and exec cost, and which part of PiBooster saves how much."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pibooster_bench.compare import Comparison, Row
+from pibooster_bench.groups import RELAXED
+from pibooster_bench.report import blocks
+from pibooster_bench.report.data import Data
+from pibooster_bench.report.document import Block, Paragraph
+from pibooster_bench.results import Group, Kind
+from pibooster_bench.tables import ABSENT, Table, kind_title, number, ratio_text
+
+SUITE = "forkcost"
+_MEANS = (Group.NATIVE, Group.BASELINE, Group.CACHE, Group.FASTPATHS, Group.PATCHED)
+
+
+def fork_cost(data: Data) -> Iterator[Block]:
+    yield Paragraph(
+        "Native Linux is the limit. The cache's share is what the cache alone saves; the fast paths' "
+        "share is what they save on top of it. Both are parts of the baseline's cost, and add up to the "
+        "whole saving. A relaxed Dom0 has no flushes to save, so its cache stays off."
+    )
+    yield from blocks.missing(data, SUITE)
+    for comparison in data.of(SUITE):
+        panel = blocks.ratio_bars(
+            comparison, comparison.rows_of(Kind.INSTRUCTIONS), "instructions over baseline"
+        )
+        yield from blocks.figure(comparison, "", f"Lower is better. {blocks.BARS_NOTE}", panel)
+        for kind in Kind:
+            if rows := comparison.rows_of(kind):
+                yield _table(comparison, kind, rows)
+        yield from blocks.warnings(comparison)
+
+
+def _table(comparison: Comparison, kind: Kind, rows: Sequence[Row]) -> Table:
+    groups = [group for group in _MEANS if any(group in row.summaries for row in rows)]
+    experiment = comparison.experiment
+    relaxed = experiment.domain == "dom0" and experiment.scenario.startswith(RELAXED)
+    cache_alone = Group.BASELINE if relaxed else Group.CACHE
+    lines = [
+        (
+            row.measure.label,
+            *(number(row.summaries[group].mean) if group in row.summaries else ABSENT for group in groups),
+            ratio_text(row.ratios.get(Group.PATCHED)),
+            _share(row, Group.BASELINE, Group.CACHE),
+            _share(row, cache_alone, Group.PATCHED),
+        )
+        for row in rows
+    ]
+    header = ("Per operation", *groups, "patched / baseline", "Cache's share", "Fast paths' share")
+    caption = f"{experiment.title}. {kind_title(kind, experiment.emulated)}"
+    return Table(caption, header, lines, range(1, len(header)))
+
+
+def _share(row: Row, without: str, with_it: str) -> str:
+    means = {group: summary.mean for group, summary in row.summaries.items()}
+    if without not in means or with_it not in means or not means.get(Group.BASELINE):
+        return ABSENT
+    return f"{100 * (means[without] - means[with_it]) / means[Group.BASELINE]:z.1f} %"
