@@ -15,6 +15,7 @@ from statistics import fmean
 from pibooster import build
 from pibooster.errors import UsageError
 from pibooster.lab import Lab, LabConfig, guest_program
+from pibooster.lab.commands import add_software_options
 from pibooster_bench.profile import probe, summary
 from pibooster_bench.profile.summary import Summary
 from pibooster_bench.profile.symbols import Symbols
@@ -22,20 +23,6 @@ from pibooster_bench.profile.workloads import SOURCE, Workload
 
 _DEFAULT_WORKLOADS = ("exit", "exec", "sh", "dirty64")
 _PROGRAM = "/tmp/forkload"
-
-
-def add_software_options(parser: argparse.ArgumentParser) -> None:
-    def choice(text: str) -> str | Path:
-        return Path(text) if "/" in text else text
-
-    add = parser.add_argument_group("software").add_argument
-    add("--xen", type=choice, default="patched")
-    add("--linux", type=choice, default="patched")
-    add("--xen-release", default="4.17")
-    add("--dom0-iommu", default="strict")
-    add("--mitigations", action="store_true")
-    add("--xen-arg", action="append", default=[])
-    add("--linux-arg", action="append", default=[])
 
 
 def register(parser: argparse.ArgumentParser) -> None:
@@ -114,7 +101,7 @@ def _run(args: argparse.Namespace) -> int:
         dom0_iommu=args.dom0_iommu,
         mitigations=args.mitigations,
         xen_args=tuple(args.xen_arg),
-        linux_args=("nokaslr", *args.linux_arg),
+        linux_args=tuple(args.linux_arg),
         dom0_memory_mb=max(workload.memory_mb for workload in workloads),
         icount=True,
         devices=(),

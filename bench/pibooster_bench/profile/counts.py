@@ -20,11 +20,11 @@ HYPERCALL_ENTRY = Function("xen", "pv_hypercall")
 
 #: The PV hypercalls, each handled by do_<name>() in Xen.
 _HYPERCALLS = (
-    "callback_op console_io event_channel_op fpu_taskswitch get_debugreg grant_table_op iret "
-    "memory_op mmu_update mmuext_op multicall physdev_op platform_op sched_op set_debugreg "
-    "set_gdt set_segment_base set_timer_op set_trap_table stack_switch update_descriptor "
-    "update_va_mapping vcpu_op vm_assist xen_version xenpmu_op"
-).split()
+    "callback_op", "console_io", "event_channel_op", "fpu_taskswitch", "get_debugreg", "grant_table_op",
+    "iret", "memory_op", "mmu_update", "mmuext_op", "multicall", "physdev_op", "platform_op", "sched_op",
+    "set_debugreg", "set_gdt", "set_segment_base", "set_timer_op", "set_trap_table", "stack_switch",
+    "update_descriptor", "update_va_mapping", "vcpu_op", "vm_assist", "xen_version", "xenpmu_op",
+)  # fmt: skip
 
 #: Instructions that drop TLB entries: any prefixes, the opcode, and ModRM's reg field.
 _TLB_INSTRUCTIONS = {

@@ -20,15 +20,17 @@
 
 #include "markers.h"
 
-#define mark(marker) \
-	asm volatile(".byte 0x0f, 0x1f, 0x80; .long %c0" : : "i"(marker) : "memory")
-
-#define WARM_UP	3
+#define WARM_UP	2
 
 enum operation { FORK_EXIT, FORK_EXEC, FORK_SH };
 
 static char *self;
 static long long elapsed;
+
+static __always_inline void mark(const int marker)
+{
+	asm volatile(".byte 0x0f, 0x1f, 0x80; .long %c0" : : "i"(marker) : "memory");
+}
 
 static long long now(void)
 {
@@ -72,17 +74,28 @@ static void measure(enum operation operation, long count)
 	elapsed += now() - start;
 }
 
-static void measure_small(enum operation operation, long count)
+static void warm_up(enum operation operation)
 {
 	for (int i = 0; i < WARM_UP; i++)
 		operate(operation);
+}
+
+static void measure_small(enum operation operation, long count)
+{
+	warm_up(operation);
 	measure(operation, count);
 }
 
+static void write_to(void *heap, size_t size)
+{
+	if (madvise(heap, size, MADV_POPULATE_WRITE))
+		err(1, "writing to the heap");
+}
+
 /*
- * A fork leaves the heap write-protected, which would spare the next fork
- * that work. So a "dirty" heap is written again each time, outside the
- * measurement. A "dense" one is not: what remains is the cost of full tables.
+ * A fork leaves the heap write-protected, which spares the next fork that work.
+ * So a "dirty" heap is written again each time, outside the measurement. A
+ * "dense" one is not: what remains is the cost of full tables.
  */
 static void measure_heap(long count, size_t size, bool dirty)
 {
@@ -93,14 +106,16 @@ static void measure_heap(long count, size_t size, bool dirty)
 		err(1, "mmap");
 	/* PV has no huge pages. This fails only where native has none either. */
 	madvise(heap, size, MADV_NOHUGEPAGE);
+	warm_up(FORK_EXIT);
 
-	for (long i = 0; i <= count; i++) {
-		if ((dirty || !i) && madvise(heap, size, MADV_POPULATE_WRITE))
-			err(1, "dirtying the heap");
-		if (i)
-			measure(FORK_EXIT, 1);
-		else
-			operate(FORK_EXIT);
+	if (!dirty) {
+		write_to(heap, size);
+		operate(FORK_EXIT);
+	}
+	while (count--) {
+		if (dirty)
+			write_to(heap, size);
+		measure(FORK_EXIT, 1);
 	}
 }
 

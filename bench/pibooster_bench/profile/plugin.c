@@ -16,30 +16,7 @@
 #include <string.h>
 
 #include "markers.h"
-
-/* Debian doesn't package QEMU's plugin header, so declare the part we use. */
-struct qemu_plugin_tb;
-struct qemu_plugin_insn;
-typedef void (*exec_fn)(unsigned int cpu, void *data);
-typedef void (*translate_fn)(uint64_t id, struct qemu_plugin_tb *tb);
-
-#define NO_REGISTERS	0
-
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, translate_fn fn);
-void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb *tb, exec_fn fn,
-					  int flags, void *data);
-void qemu_plugin_register_vcpu_insn_exec_cb(struct qemu_plugin_insn *insn,
-					    exec_fn fn, int flags, void *data);
-size_t qemu_plugin_tb_n_insns(const struct qemu_plugin_tb *tb);
-uint64_t qemu_plugin_tb_vaddr(const struct qemu_plugin_tb *tb);
-struct qemu_plugin_insn *qemu_plugin_tb_get_insn(const struct qemu_plugin_tb *tb, size_t i);
-uint64_t qemu_plugin_insn_vaddr(const struct qemu_plugin_insn *insn);
-size_t qemu_plugin_insn_size(const struct qemu_plugin_insn *insn);
-#if PLUGIN_API >= 3
-size_t qemu_plugin_insn_data(const struct qemu_plugin_insn *insn, void *to, size_t size);
-#else
-const void *qemu_plugin_insn_data(const struct qemu_plugin_insn *insn);
-#endif
+#include "qemu_api.h"
 
 int qemu_plugin_version = PLUGIN_API;
 

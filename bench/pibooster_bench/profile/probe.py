@@ -33,7 +33,12 @@ def with_probe(config: LabConfig, directory: Path) -> LabConfig:
     plugin = guest_program(_SOURCE, "-shared", "-fPIC", f"-DPLUGIN_API={api}")
     options = (f"file={plugin}", f"out={directory / _OUTPUT}")
     argument = ",".join(option.replace(",", ",,") for option in options)
-    return replace(config, qemu_args=(*config.qemu_args, "-plugin", argument))
+    return replace(
+        config,
+        qemu_args=(*config.qemu_args, "-plugin", argument),
+        # A native kernel must be where its symbols say. A PV one always is.
+        linux_args=(*config.linux_args, "nokaslr"),
+    )
 
 
 def take_counts(directory: Path, symbols: Symbols) -> Counts:

@@ -12,10 +12,10 @@ from pibooster.target import Target
 
 SOURCE = Path(__file__).with_name("forkload.c")
 
-_DEFAULT_COUNTS = {"exit": 8, "exec": 4, "sh": 3, "dirty": 1, "dense": 1}
+_DEFAULT_COUNTS = {"exit": 4, "exec": 2, "sh": 2, "dirty": 1, "dense": 1}
 _SYNTAX = re.compile(r"(?:(exit|exec|sh)|(dirty|dense)([1-9][0-9]{0,3}))(?::([1-9][0-9]{0,4}))?")
 #: A small process's cost depends on where its parts were placed at random, so several are measured.
-_SMALL_PROCESSES = 8
+_PROCESSES = {"exit": 24, "exec": 10, "sh": 6, "dirty": 1, "dense": 1}
 _TIMEOUT = 3600
 _MB_BESIDE_HEAP = 256
 
@@ -48,7 +48,7 @@ class Workload:
     @property
     def processes(self) -> int:
         """How many runs make a steady mean."""
-        return 1 if self.heap_mib else _SMALL_PROCESSES
+        return _PROCESSES[self.kind]
 
     @property
     def memory_mb(self) -> int:

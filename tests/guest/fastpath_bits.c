@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Accessed and dirty bits survive an update of their entries:
+ *
+ *	fastpath_bits lazyfree|shmem|file|accessed fork|mprotect|mremap|munmap|zap ROUNDS
+ *
+ * A round cleans a region's entries, uses its odd pages, performs the operation,
+ * and has the kernel act on the bits. In every second round the use races with
+ * the operation from another CPU, in the opposite direction so that they cross:
+ * that catches a batch which writes back what it read earlier. The even pages
+ * are the control: the kernel must be seen to treat them as unused.
+ */
+#include "fastpath.h"
+
+#include <x86intrin.h>
+
+#define PAGES	256UL
+#define SIZE	(PAGES * PAGE)
+#define HOME	((1UL << 40) - SIZE / 2)
+#define AWAY	((2UL << 40) - SIZE / 4)
+
+enum memory { LAZYFREE, SHMEM, DISK_FILE, ACCESSED };
+enum operation { FORK, MPROTECT, MREMAP, MUNMAP, ZAP };
+
+static const char *const memories[] = { "lazyfree", "shmem", "file", "accessed", NULL };
+static const char *const operations[] = { "fork", "mprotect", "mremap", "munmap", "zap", NULL };
+
+static enum memory memory;
+static enum operation operation;
+static unsigned long round_number;
+static void *region;
+static int fd = -1;
+
+static atomic_bool racer_ready, racer_go;
+static uint64_t operation_ticks;	/* what the last one took */
+
+static int choose(const char *const *names, const char *name)
+{
+	for (int i = 0; names[i]; i++)
+		if (!strcmp(names[i], name))
+			return i;
+	errx(2, "unknown argument %s", name);
+}
+
+static void read_all(void)
+{
+	for (size_t i = 0; i < PAGES; i++)
+		peek(region, i);
+}
+
+static void clear_accessed_bits(void)
+{
+	int control = open("/proc/self/clear_refs", O_WRONLY);
+
+	need(write(control, "1", 1) == 1);
+	close(control);
+	/* That flushed no TLB, and a hit wouldn't set the bit again. */
+	need(!mprotect(region, SIZE, PROT_READ) && !mprotect(region, SIZE, RW));
+}
+
+/* Leave every page mapped and clean. But for a disk file, the next use won't fault. */
+static void prepare(void)
+{
+	if (memory == SHMEM) {
+		fd = memfd_create("bits", 0);
+		need(!ftruncate(fd, SIZE));
+	} else if (memory == DISK_FILE) {
+		fd = patterned_file(PAGES);
+		need(!fdatasync(fd));
+	}
+	region = map_at(HOME, PAGES, RW, fd < 0 ? MAP_PRIVATE : MAP_SHARED, fd, 0);
+	if (fd >= 0) {
+		read_all();
+		return;
+	}
+	for (size_t i = 0; i < PAGES; i++)
+		poke(region, i, pattern(0, i));
+	if (memory == LAZYFREE)
+		need(!madvise(region, SIZE, MADV_FREE));
+	else
+		clear_accessed_bits();
+}
+
+static void use_odd_pages(uint64_t ticks)
+{
+	uint64_t start = __rdtsc();
+
+	for (size_t done = 1; done < PAGES; done += 2) {
+		size_t i = PAGES - done;
+
+		while (__rdtsc() - start < ticks * done / PAGES)
+			;
+		if (memory == ACCESSED)
+			peek(region, i);
+		else
+			poke(region, i, pattern(round_number, i));
+	}
+}
+
+static void *racer(void *unused)
+{
+	run_on(1);
+	racer_ready = true;
+	while (!racer_go)
+		;
+	use_odd_pages(operation_ticks);
+	return NULL;
+}
+
+/* Returns the child, if the operation made one. */
+static pid_t operate(void)
+{
+	pid_t child = 0;
+
+	switch (operation) {
+	case FORK:
+		child = fork_or_die();
+		if (!child)
+			_exit(0);
+		break;
+	case MPROTECT:
+		/* It stays writable, for the racer. */
+		need(!mprotect(region, SIZE, RW | PROT_EXEC));
+		break;
+	case MREMAP:
+		region = mremap(region, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, AWAY);
+		need(region != MAP_FAILED);
+		break;
+	case MUNMAP:
+		need(!munmap(region, SIZE));
+		region = map_at(HOME, PAGES, RW, MAP_SHARED, fd, 0);
+		break;
+	case ZAP:
+		need(!madvise(region, SIZE, MADV_DONTNEED));
+		break;
+	}
+	return child;
+}
+
+static void use_and_operate(bool race)
+{
+	pthread_t thread;
+	uint64_t ticks;
+	pid_t child;
+
+	if (race) {
+		racer_ready = false;
+		racer_go = false;
+		need(!pthread_create(&thread, NULL, racer, NULL));
+		while (!racer_ready)
+			sched_yield();
+		racer_go = true;
+	} else {
+		use_odd_pages(0);
+	}
+	ticks = __rdtsc();
+	child = operate();
+	ticks = __rdtsc() - ticks;
+	if (race)
+		pthread_join(thread, NULL);
+	operation_ticks = ticks;
+	if (child)
+		expect_success(child);
+}
+
+/* The checks return how many pages the kernel took for unused. */
+static size_t check_accessed(void)
+{
+	FILE *smaps = fopen("/proc/self/smaps", "r");
+	unsigned long start, end, kib = 0;
+	bool found = false;
+	char line[256];
+
+	need(smaps);
+	while (fgets(line, sizeof(line), smaps)) {
+		if (sscanf(line, "%lx-%lx", &start, &end) == 2)
+			found = start == (uintptr_t)region;
+		else if (found && sscanf(line, "Referenced: %lu", &kib) == 1)
+			break;
+	}
+	fclose(smaps);
+	expect(kib * 1024 >= SIZE / 2, "round %lu: %lu KiB were read, but %lu KiB are referenced",
+	       round_number, SIZE / 2048, kib);
+	return PAGES - kib * 1024 / PAGE;
+}
+
+static size_t check_dirty(void)
+{
+	unsigned char resident[PAGES];
+	size_t dropped = 0;
+
+	if (memory == DISK_FILE)
+		need(!fdatasync(fd));
+	/* Reclaim drops what it believes clean, but reaches only mapped pages. */
+	if (fd >= 0)
+		read_all();
+	need(!madvise(region, SIZE, MADV_PAGEOUT));
+	need(!mincore(region, SIZE, resident));
+	for (size_t i = 0; i < PAGES; i += 2) {
+		dropped += !(resident[i] & 1);
+		expect(peek(region, i + 1) == pattern(round_number, i + 1),
+		       "round %lu: the write to page %zu was lost", round_number, i + 1);
+	}
+	return dropped;
+}
+
+int main(int argc, char **argv)
+{
+	unsigned long rounds = rounds_argument(argc, argv);
+	size_t unused = 0;
+
+	if (argc != 4)
+		errx(2, "usage: fastpath_bits MEMORY OPERATION ROUNDS");
+	memory = choose(memories, argv[1]);
+	operation = choose(operations, argv[2]);
+	run_on(0);
+
+	for (round_number = 1; round_number <= rounds; round_number++) {
+		/* The racer can't follow a region that moves or goes. */
+		bool race = round_number % 2 == 0 && operation != MREMAP && operation != MUNMAP;
+
+		prepare();
+		use_and_operate(race);
+		unused += memory == ACCESSED ? check_accessed() : check_dirty();
+		need(!munmap(region, SIZE));
+		if (fd >= 0)
+			close(fd);
+	}
+	expect(unused >= rounds * PAGES / 4,
+	       "only %zu of %lu unused pages were taken for unused: bits are set without cause",
+	       unused, rounds * PAGES / 2);
+	return 0;
+}

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Xen's shortcuts see every entry of a table:
+ *
+ *	fastpath_validate TABLE FIRST SECOND entries|l1tf LEVEL
+ *	fastpath_validate TABLE FIRST SECOND wrprotect
+ *	fastpath_validate query
+ *
+ * The arguments are zeroed frames with no writable mapping. Tables are built in
+ * TABLE by bare hypercalls, with entries that point to the other two. Whether
+ * Xen holds a type reference to one of those shows in whether it can be pinned
+ * as another type.
+ */
+#include "fastpath.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+
+/* From Xen's public headers and Linux's privcmd.h. */
+#define HYPERVISOR_MMU_UPDATE	1
+#define HYPERVISOR_MMUEXT_OP	26
+#define MMUEXT_PIN_L1_TABLE	0
+#define MMUEXT_UNPIN_TABLE	4
+#define MMUEXT_L1_WRPROTECT	0x50420010
+#define DOMID_SELF		0x7ff0
+#define DOMID_XEN		0x7ff2
+#define XEN_SLOT(index)		((index) >= 256 && (index) < 272)
+#define PRIVCMD_HYPERCALL	_IOC(_IOC_NONE, 'P', 0, 6 * sizeof(uint64_t))
+
+#define PRESENT_WRITABLE	0x7
+
+static uint64_t table, targets[2];
+static int privcmd;
+
+static int hypercall(uint64_t number, uint64_t *request, uint64_t domid)
+{
+	uint64_t call[6] = { number, (uintptr_t)request, 1, 0, domid };
+
+	return ioctl(privcmd, PRIVCMD_HYPERCALL, call) < 0 ? errno : 0;
+}
+
+static int mmuext(uint64_t command, uint64_t arg1, uint64_t arg2, uint64_t domid)
+{
+	return hypercall(HYPERVISOR_MMUEXT_OP, (uint64_t []){ command, arg1, arg2 }, domid);
+}
+
+static int pin(uint64_t frame, int level)
+{
+	return mmuext(MMUEXT_PIN_L1_TABLE + level - 1, frame, 0, DOMID_SELF);
+}
+
+static void unpin(uint64_t frame)
+{
+	expect(!mmuext(MMUEXT_UNPIN_TABLE, frame, 0, DOMID_SELF), "frame %#lx stays pinned", frame);
+}
+
+static uint64_t slot(size_t index)
+{
+	return table * PAGE + index * sizeof(uint64_t);
+}
+
+static void set(size_t index, uint64_t value)
+{
+	need(!hypercall(HYPERVISOR_MMU_UPDATE, (uint64_t []){ slot(index), value }, DOMID_SELF));
+}
+
+static int wrprotect(uint64_t address, uint32_t count)
+{
+	return mmuext(MMUEXT_L1_WRPROTECT, address, count, DOMID_SELF);
+}
+
+/* A type that an entry of a table of @level can't point to. */
+static int other_level(int level)
+{
+	return level == 2 ? 2 : 1;
+}
+
+static bool referenced(uint64_t frame, int level)
+{
+	if (pin(frame, other_level(level)))
+		return true;
+	unpin(frame);
+	return false;
+}
+
+static void check_pair(int level, const size_t index[2])
+{
+	for (int i = 0; i < 2; i++)
+		set(index[i], targets[i] * PAGE | PRESENT_WRITABLE);
+
+	expect(!pin(table, level), "a valid L%d table was refused", level);
+	for (int i = 0; i < 2; i++)
+		expect(referenced(targets[i], level), "L%d entry %zu was skipped", level, index[i]);
+	unpin(table);
+	expect(!referenced(targets[1], level), "L%d entry %zu was not released", level, index[1]);
+
+	/* Now make the first entry a forbidden one. The refusal must undo the second. */
+	expect(!pin(targets[0], other_level(level)), "L%d entry %zu was not released",
+	       level, index[0]);
+	expect(pin(table, level), "a forbidden L%d entry %zu was accepted", level, index[0]);
+	unpin(targets[0]);
+	expect(!referenced(targets[1], level), "a refusal leaked L%d entry %zu", level, index[1]);
+
+	for (int i = 0; i < 2; i++)
+		set(index[i], 0);
+}
+
+/* Every index, each with a partner: in turn its neighbour and a distant entry. */
+static void check_entries(int level)
+{
+	for (size_t i = 0; i < ENTRIES; i++) {
+		size_t index[2] = { i, (i + (i % 3 ? 1 + i * 37 % (ENTRIES - 1) : 1)) % ENTRIES };
+
+		if (level == 4 && XEN_SLOT(index[1]))
+			index[1] = 0;
+		if (level < 4 || !XEN_SLOT(i))
+			check_pair(level, index);
+	}
+}
+
+/* An entry that is absent but names a frame, in the middle of an empty table. */
+static void offer_l1tf_entry(int level)
+{
+	set(301, targets[0] * PAGE);
+	pin(table, level);
+}
+
+static void check_wrprotect_range(size_t first, size_t count, size_t inside, size_t outside)
+{
+	set(inside, targets[0] * PAGE | PRESENT_WRITABLE);
+	set(outside, targets[1] * PAGE | PRESENT_WRITABLE);
+	need(!pin(table, 1));
+	/* Twice, since a repeat must drop no second reference. */
+	for (int i = 0; i < 2; i++) {
+		expect(!wrprotect(slot(first), count), "a valid range was refused");
+		expect(!referenced(targets[0], 1), "entry %zu is still writable", inside);
+		expect(referenced(targets[1], 1), "entry %zu is outside, yet protected", outside);
+	}
+	unpin(table);
+	set(inside, 0);
+	set(outside, 0);
+}
+
+static void check_wrprotect(void)
+{
+	check_wrprotect_range(0, 1, 0, 1);
+	check_wrprotect_range(100, 50, 100, 99);
+	check_wrprotect_range(100, 50, 149, 150);
+	check_wrprotect_range(1, ENTRIES - 1, ENTRIES - 1, 0);
+
+	expect(wrprotect(slot(0), 1) == EINVAL, "a frame that is no table was accepted");
+	expect(wrprotect(-PAGE, 1) == EINVAL, "an invalid frame was accepted");
+	need(!pin(table, 2));
+	expect(wrprotect(slot(0), 1) == EINVAL, "an L2 table was accepted");
+	unpin(table);
+
+	set(ENTRIES - 1, targets[0] * PAGE | PRESENT_WRITABLE);
+	need(!pin(table, 1));
+	expect(wrprotect(slot(0) + 4, 1) == EINVAL, "a misaligned range was accepted");
+	expect(wrprotect(slot(1), ENTRIES) == EINVAL, "a range beyond the table was accepted");
+	expect(wrprotect(slot(1), UINT32_MAX) == EINVAL, "a range that wraps was accepted");
+	expect(mmuext(MMUEXT_L1_WRPROTECT, slot(0), ENTRIES, DOMID_XEN) == EPERM,
+	       "a foreign domain was accepted");
+	expect(referenced(targets[0], 1), "a refused call changed an entry");
+	unpin(table);
+}
+
+int main(int argc, char **argv)
+{
+	privcmd = open("/dev/xen/privcmd", O_RDWR);
+	need(privcmd >= 0);
+
+	if (argc == 2 && !strcmp(argv[1], "query")) {
+		printf("%d\n", -wrprotect(0, 0));
+		return 0;
+	}
+	if (argc < 5)
+		errx(2, "too few arguments");
+	table = strtoull(argv[1], NULL, 0);
+	targets[0] = strtoull(argv[2], NULL, 0);
+	targets[1] = strtoull(argv[3], NULL, 0);
+
+	if (!strcmp(argv[4], "wrprotect"))
+		check_wrprotect();
+	else if (!strcmp(argv[4], "entries") && argc == 6)
+		check_entries(atoi(argv[5]));
+	else if (!strcmp(argv[4], "l1tf") && argc == 6)
+		offer_l1tf_entry(atoi(argv[5]));
+	else
+		errx(2, "unknown check %s", argv[4]);
+	return 0;
+}

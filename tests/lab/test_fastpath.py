@@ -1,0 +1,160 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The fast paths skip, batch and defer page-table work. None of that may show in what a process sees,
+or in what Xen accepts. Each program in tests/guest/fastpath_*.c says what it puts at risk.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+from frametest import Access, Guest, status_name
+from life import LINUX, PATIENCE, wait_until
+
+from pibooster.lab import Domain, DomuConfig, Lab, guest_program
+
+Boot = Callable[..., Lab]
+
+SOURCES = Path(__file__).parents[1] / "guest"
+PROGRAMS = ("threads", "cow", "bits", "faultaround", "tables", "validate")
+#: On the root disk, because the programs need files that are written back.
+WORK = "/root"
+LEVELS = (1, 2, 3, 4)
+
+#: One short pass over each path that has a fallback.
+BRIEFLY = (
+    "threads 3",
+    "cow 2",
+    "bits lazyfree fork 2",
+    "bits shmem zap 2",
+    "faultaround 4",
+    "tables sparse 1",
+)
+
+
+def install(domain: Domain) -> Domain:
+    for name in PROGRAMS:
+        program = guest_program(SOURCES / f"fastpath_{name}.c", "-static", "-s", "-pthread")
+        domain.put(f"{WORK}/{name}", program.read_bytes(), 0o755)
+    return domain
+
+
+def check(domain: Domain, command: str) -> None:
+    result = domain.run(f"cd {WORK} && exec ./{command}", timeout=PATIENCE, check=False)
+    assert result.status == 0, f"{command}: {result.tail()}"
+
+
+def spare_frames(guest: Guest) -> str:
+    """Three frames that may become tables, as arguments for fastpath_validate."""
+    frames = guest.alloc(3)
+    assert [guest.map(frame, Access.READ_ONLY) for frame in frames] == ["OK"] * 3
+    return " ".join(map(str, frames))
+
+
+def wrprotect_support(domain: Domain) -> str:
+    return status_name(int(domain.run([f"{WORK}/validate", "query"]).stdout))
+
+
+class TestFastPaths:
+    @pytest.fixture(scope="class", params=["patched", pytest.param("debug", marks=pytest.mark.slow)])
+    def lab(self, class_boot: Boot, request: pytest.FixtureRequest) -> Lab:
+        lab = class_boot(xen=request.param, linux=LINUX, cpus=2)
+        install(lab.dom0)
+        return lab
+
+    def test_threads_lose_no_write_while_their_process_forks(self, lab: Lab) -> None:
+        check(lab.dom0, "threads 12")
+
+    def test_copy_on_write_keeps_parent_and_child_apart(self, lab: Lab) -> None:
+        check(lab.dom0, "cow 8")
+
+    @pytest.mark.parametrize("operation", ["fork", "mprotect", "mremap"])
+    @pytest.mark.parametrize("memory", ["lazyfree", "accessed"])
+    def test_private_memory_keeps_its_accessed_and_dirty_bits(
+        self, lab: Lab, memory: str, operation: str
+    ) -> None:
+        check(lab.dom0, f"bits {memory} {operation} {2 if operation == 'mremap' else 12}")
+
+    @pytest.mark.parametrize("operation", ["fork", "mprotect", "mremap", "munmap", "zap"])
+    @pytest.mark.parametrize("memory", ["shmem", "file"])
+    def test_writes_to_a_shared_mapping_reach_its_file(self, lab: Lab, memory: str, operation: str) -> None:
+        check(lab.dom0, f"bits {memory} {operation} {6 if memory == 'shmem' else 2}")
+
+    def test_fault_around_maps_the_right_pages(self, lab: Lab) -> None:
+        check(lab.dom0, "faultaround 16")
+
+    @pytest.mark.parametrize("layout", ["sparse 4", "dense 1"])
+    def test_many_tables_survive_a_fork(self, lab: Lab, layout: str) -> None:
+        check(lab.dom0, f"tables {layout}")
+
+    @pytest.fixture(scope="class")
+    def guest(self, lab: Lab) -> Guest:
+        if LINUX != "patched":
+            pytest.skip("the test module is built for the patched kernel")
+        return Guest.dom0(lab)
+
+    @pytest.mark.parametrize("level", LEVELS)
+    def test_validation_skips_no_entry(self, guest: Guest, level: int) -> None:
+        with guest.checked_for_leaks():
+            check(guest.lab.dom0, f"validate {spare_frames(guest)} entries {level}")
+
+    def test_write_protecting_keeps_to_its_range_and_refuses_bad_ones(self, guest: Guest) -> None:
+        with guest.checked_for_leaks():
+            check(guest.lab.dom0, f"validate {spare_frames(guest)} wrprotect")
+
+
+@pytest.mark.parametrize(
+    ("settings", "answer"),
+    [
+        pytest.param({"xen": "stock"}, "ENOSYS", id="stock-xen"),
+        pytest.param({"xen_args": ("pv-fastpath=no",)}, "EOPNOTSUPP", id="xen-off", marks=pytest.mark.slow),
+        pytest.param({"linux_args": ("xen_pv_fastpath=off",)}, "OK", id="linux-off", marks=pytest.mark.slow),
+        pytest.param({"dom0_iommu": "relaxed"}, "OK", id="relaxed", marks=pytest.mark.slow),
+        pytest.param({"mitigations": True}, "OK", id="mitigations", marks=pytest.mark.slow),
+    ],
+)
+def test_other_configurations_are_correct_too(boot: Boot, settings: dict[str, Any], answer: str) -> None:
+    dom0 = install(boot(linux=LINUX, cpus=2, **settings).dom0)
+    assert wrprotect_support(dom0) == answer
+    for command in BRIEFLY:
+        check(dom0, command)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("level", LEVELS)
+def test_l1tf_check_finds_an_entry_among_empty_ones(boot: Boot, level: int) -> None:
+    """Xen shadows or kills a guest at its first such entry, so each level takes a guest of its own."""
+    lab = boot(xen_args=("pv-l1tf=domu",))
+    domu = lab.start_domu(DomuConfig(pci=()))
+    frames = spare_frames(Guest.load(lab, install(domu), domu.domid))
+    lab.expect("domain_crash")
+    assert "L1TF-vulnerable" not in lab.xen_log()
+    domu.start(f"{WORK}/validate {frames} l1tf {level}")
+    wait_until(lambda: f"L1TF-vulnerable L{level}e" in lab.xen_log(), "Xen reports the entry")
+
+
+@pytest.mark.slow
+def test_suspend_among_forks(boot: Boot) -> None:
+    """Suspending pins every table and translates every entry, whatever a fork had in hand."""
+    domu = boot(linux=LINUX, cpus=2).start_domu(DomuConfig(pci=(), vcpus=2, memory_mb=256))
+    install(domu)
+    jobs = [
+        domu.start(f"cd {WORK}; until [ -e stop ]; do ./{command} || exit; echo; done")
+        for command in ("threads 4", "cow 2", "tables sparse 2", "tables dense 1")
+    ]
+
+    def all_make_progress() -> None:
+        for job, seen in [(job, job.output()) for job in jobs]:
+            wait_until(lambda: job.output() != seen or not job.running(), "a program ends")  # noqa: B023
+
+    for _ in range(4):
+        all_make_progress()
+        domu.save()
+        domu.restore()
+    all_make_progress()
+    domu.put(f"{WORK}/stop", b"")
+    assert [(result.status, result.stderr) for result in (job.wait(PATIENCE) for job in jobs)] == [
+        (0, "")
+    ] * 4
