@@ -8,6 +8,7 @@ from enum import Enum
 
 from pibooster_bench.results import Group
 
+NATIVE_PATCHED = "native-patched"
 RELAXED = "relaxed"
 #: Dom0's IOMMU mode, and whether Xen's speculation mitigations are on.
 SCENARIOS = ("strict", "relaxed", "strict+mitigations", "relaxed+mitigations")
@@ -33,14 +34,17 @@ class GroupSpec:
     fast_paths: bool = True
     #: Dom0 is relaxed whatever the scenario says.
     relaxed: bool = False
+    #: Linux is patched although it has no cache, as when it runs without Xen.
+    dormant_patches: bool = False
 
     @property
     def patched(self) -> bool:
-        return self.cache is not Cache.ABSENT
+        return self.cache is not Cache.ABSENT or self.dormant_patches
 
 
 GROUPS: dict[str, GroupSpec] = {
     Group.NATIVE: GroupSpec("stock Linux without Xen", xen=False),
+    NATIVE_PATCHED: GroupSpec("patched Linux without Xen", xen=False, dormant_patches=True),
     RELAXED: GroupSpec("stock Xen and Linux, with a relaxed Dom0 in any scenario", relaxed=True),
     Group.BASELINE: GroupSpec("stock Linux on stock or counters-only Xen"),
     Group.OFF: GroupSpec("patched, with the cache off", Cache.OFF),

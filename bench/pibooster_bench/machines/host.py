@@ -159,7 +159,9 @@ class HostMachine(Machine):
         """What a boot has that this one lacks."""
         group, known = GROUPS[boot.group], self._facts
         if not group.xen:
-            return "no Xen" if known.platform.role else None
+            # Without Xen the patches show nowhere but in the kernel's name.
+            fits = not known.platform.role and ("pibooster" in known.platform.kernel) == group.patched
+            return None if fits else group.summary
         if known.platform.guest_type != "PV" and not self._options.guest:
             return "a Xen PV domain"
         # From inside a DomU, Xen's build may be unknown.

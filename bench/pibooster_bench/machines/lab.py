@@ -95,6 +95,9 @@ class LabMachine(Machine):
     iommu: str = "vtd"
     cpus: int = 1
 
+    def __post_init__(self) -> None:
+        LabConfig(xen_release=self.xen_release, iommu=self.iommu, cpus=self.cpus)  # checks them
+
     def refuses(self, suite: Suite, boot: Boot) -> str | None:
         if boot.domain == "domu" and not GROUPS[boot.group].xen:
             return "there is no DomU without Xen"

@@ -9,7 +9,7 @@ from pathlib import Path
 from pibooster.errors import PiBoosterError
 from pibooster_bench.results import Group, Sample
 from pibooster_bench.suite import Context, Load, Setting, Suite
-from pibooster_bench.suites.cases import ROUNDS, rounds, with_instruction_twin
+from pibooster_bench.suites.cases import ROUNDS, needs_xen, rounds, with_instruction_twin
 
 _MODULE = Path(__file__).with_name("ptbench.c")
 #: The unexported functions that the module calls, in its order.
@@ -55,6 +55,6 @@ SUITES = with_instruction_twin(
         groups=(Group.BASELINE, Group.OFF, Group.PRE, Group.DYN),
         load=Load.BUSY,
         settings={"iterations": Setting(101, 10_001, "timings of which the median is taken"), **ROUNDS},
-        excludes=lambda key: "needs Xen" if key.group == Group.NATIVE else None,
+        excludes=needs_xen,
     )
 )

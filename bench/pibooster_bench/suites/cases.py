@@ -11,7 +11,8 @@ from pathlib import Path
 
 from pibooster.errors import PiBoosterError
 from pibooster.target import Command, Result
-from pibooster_bench.results import Better, Group, Kind, Sample
+from pibooster_bench.groups import GROUPS
+from pibooster_bench.results import Better, Group, Kind, Sample, StepKey
 from pibooster_bench.suite import Context, Load, Setting, Suite, Value
 
 #: Far more than any case needs; it only keeps a hang from lasting for ever.
@@ -112,6 +113,10 @@ class _InstructionMeter:
         return int(self._dom0.run([self._program]).stdout)
 
 
+def needs_xen(key: StepKey) -> str | None:
+    return None if GROUPS[key.group].xen else f"{key.group} has no Xen"
+
+
 def with_instruction_twin(suite: Suite, settings: Mapping[str, Setting] | None = None) -> tuple[Suite, Suite]:
     """`suite`, and the same work on a quiet machine whose clock counts instructions.
 
@@ -126,7 +131,7 @@ def with_instruction_twin(suite: Suite, settings: Mapping[str, Setting] | None =
         platform=replace(suite.platform, icount=True),
         load=Load.NONE,
         settings={**{name: _emulated(setting) for name, setting in kept.items()}, **(settings or {})},
-        excludes=lambda key: "needs Xen" if key.group == Group.NATIVE else suite.excludes(key),
+        excludes=lambda key: needs_xen(key) or suite.excludes(key),
     )
     return suite, twin
 

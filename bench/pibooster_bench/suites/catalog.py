@@ -11,6 +11,7 @@ from pibooster_bench.suites import (
     debian_cpu,
     fio,
     flush_rate,
+    forkcost,
     lmbench,
     netperf,
     saturation,
@@ -26,7 +27,7 @@ _MACRO = tuple(
     for suite in module.SUITES
 )
 
-CATALOG: dict[str, Suite] = {suite.name: suite for suite in (*_MICRO, *_MACRO)}
+CATALOG: dict[str, Suite] = {suite.name: suite for suite in (*_MICRO, *_MACRO, *forkcost.SUITES)}
 
 #: Names that stand for several suites.
 SETS: dict[str, tuple[str, ...]] = {

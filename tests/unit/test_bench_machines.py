@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Each group must get the software that its name promises, in the lab and on a host."""
+
+import contextlib
+import os
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from pibooster.errors import PiBoosterError
+from pibooster.host import machine as host
+from pibooster.host.facts import Facts
+from pibooster.target import LocalTarget
+from pibooster_bench.groups import GROUPS
+from pibooster_bench.machines.guest import GuestTarget
+from pibooster_bench.machines.host import HostMachine, HostOptions
+from pibooster_bench.machines.lab import LabMachine
+from pibooster_bench.machines.system import Boot
+from pibooster_bench.plan import Selection, make_plan
+from pibooster_bench.suite import Platform
+from pibooster_bench.suites.catalog import CATALOG
+
+
+@pytest.mark.parametrize(
+    ("group", "xen", "linux", "mode", "arguments"),
+    [
+        ("native", "none", "stock", "strict", ()),
+        ("native-patched", "none", "patched", "strict", ()),
+        ("relaxed", "stock", "stock", "relaxed", ()),
+        ("baseline", "stock", "stock", "strict", ()),
+        ("off", "patched", "patched", "strict", ("xen_ptcache=off",)),
+        ("dyn", "patched", "patched", "strict", ("xen_ptcache=off",)),
+        ("pre", "patched", "patched", "strict", ()),
+        ("cache", "patched", "patched", "strict", ("pv-fastpath=no", "xen_pv_fastpath=off")),
+    ],
+)
+def test_what_the_lab_boots(group, xen, linux, mode, arguments):
+    config, _ = LabMachine().configure(Boot(group, "dom0", "strict", Platform()))
+    assert (config.xen, config.linux, config.dom0_iommu) == (xen, linux, mode)
+    assert config.xen_args + config.linux_args == arguments
+
+
+def test_a_guest_has_real_devices_or_virtual_ones():
+    _, real = LabMachine().configure(Boot("off", "domu", "strict", Platform()))
+    _, virtual = LabMachine().configure(Boot("off", "domu", "strict", Platform(virtual_io=True)))
+    assert real.pci and not real.disks and real.linux_args == ("xen_ptcache=off",)
+    assert virtual.disks and not virtual.pci
+
+
+def dom0(monkeypatch, xen: str, *, cache: bool, mode: str = "strict", **options: str) -> HostMachine:
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setattr(LocalTarget, "counters", lambda self: {"ptcache.enabled": 1} if cache else {})
+    platform = host.Platform("6.12", "4.17", "dom0", "PV")
+    facts = Facts(platform, xen=xen, xen_command_line=f"dom0-iommu={mode}", dom0_iommu=mode)
+    return HostMachine(HostOptions(**options), facts)
+
+
+@pytest.mark.parametrize(
+    ("xen", "cache", "mode", "groups"),
+    [
+        ("counters", False, "strict", {"baseline"}),
+        ("stock", False, "relaxed", {"baseline", "relaxed"}),
+        ("patched", True, "strict", {"off", "pre", "dyn", "fastpaths", "patched"}),
+        ("patched", False, "strict", set()),
+        ("stock", True, "strict", set()),
+    ],
+)
+def test_a_host_offers_only_the_groups_of_its_boot(monkeypatch, xen, cache, mode, groups):
+    machine = dom0(monkeypatch, xen, cache=cache, mode=mode)
+    plan, left_out = make_plan(Selection(suites=["lmbench"], groups=list(GROUPS)), CATALOG, machine)
+    assert {key.group for key in plan.steps} == groups
+    assert len(left_out) == len(GROUPS) - len(groups)
+    assert all(key.scenario == f"{mode}+mitigations" for key in plan.steps if key.group != "relaxed")
+
+
+def test_a_host_touches_no_disk_or_network_that_it_was_not_given(monkeypatch):
+    plan, left_out = make_plan(Selection(), CATALOG, dom0(monkeypatch, "counters", cache=False))
+    assert not any(CATALOG[key.suite].uses or CATALOG[key.suite].platform.icount for key in plan.steps)
+    assert {"fio: needs --disk-dir", "netperf: needs --peer"} <= set(left_out)
+
+
+def test_a_hosts_disk_is_a_new_file_that_is_removed(monkeypatch, tmp_path):
+    (tmp_path / "data").write_text("precious")
+    machine = dom0(monkeypatch, "counters", cache=False, disk_dir=str(tmp_path))
+    with machine.boot(Boot("baseline", "dom0", "strict", Platform())) as system, system.disk() as disk:
+        assert Path(disk).is_relative_to(tmp_path)
+        Path(disk).write_text("overwritten")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+@pytest.fixture
+def guest(tmp_path, monkeypatch):
+    """A local shell takes a script as ssh does."""
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    with contextlib.closing(GuestTarget(["sh", "-c"])) as target:
+        yield target
+
+
+def test_a_guest_runs_commands_and_keeps_bytes_as_they_are(guest, tmp_path):
+    assert guest.run(["printf", "%s", "it's $HOME"]).stdout == "it's $HOME"
+    assert guest.run("cat; exit 3", stdin=b"input", check=False).status == 3
+    assert not any(tmp_path.iterdir())
+    path = tmp_path / "new folder" / "file"
+    guest.put(str(path), bytes(range(256)), 0o755)
+    assert guest.get(str(path)) == bytes(range(256))
+    assert os.access(path, os.X_OK)
+    with pytest.raises(PiBoosterError, match="cannot read"):
+        guest.get(str(tmp_path / "absent"))
+    assert guest.counters().keys() == guest.counters().keys() >= {"linux.tasks_created"}
+
+
+def test_a_guests_job_can_be_stopped(guest):
+    job = guest.start("trap 'echo stopped; exit 7' TERM; echo ready; while sleep 0.05; do :; done")
+    while "ready" not in job.output() and job.running():
+        time.sleep(0.01)
+    result = job.stop()
+    assert (result.status, result.stdout) == (7, "ready\nstopped\n")
