@@ -1,0 +1,173 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What a real DMA device can and can't write, in a strict Dom0 and in a DomU that it is passed to.
+
+QEMU's VT-d keeps a translation in its IOTLB until that is flushed or the IOTLB holds 1,024, so a
+missing flush shows as a write that lands. test_dma_controls.py proves it.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+import pytest
+from frametest import TABLE_LEVELS, TWO_DEVICES, Domains, Guest, wait_until
+
+OPEN = "the device wrote to a protected frame"
+LOST = "the device's write was lost"
+
+#: Their tables take several refills of the cache.
+PROCESSES = 24
+
+
+@pytest.fixture(scope="module")
+def domains(module_boot) -> Domains:
+    return Domains(module_boot(devices=TWO_DEVICES))
+
+
+@pytest.fixture(params=["dom0", "domu"])
+def guest(request, domains) -> Iterator[Guest]:
+    with domains[request.param].checked_for_leaks() as guest:
+        yield guest
+
+
+def fill_cache(guest: Guest) -> list[int]:
+    """Return frames that sit in the cache, and that were page tables before."""
+    with guest.processes(PROCESSES // 2) as processes:
+        tables = [frame for process in processes for frame in process.values()]
+    wait_until("the tables are back in the cache", lambda: guest.cached(*tables) == tables)
+    return tables
+
+
+@contextlib.contextmanager
+def warm_tables(guest: Guest) -> Iterator[dict[str, int]]:
+    """Yield a live table of each level, whose frame the device wrote to before the cache took it."""
+    for _ in range(5):
+        block = guest.bait()
+        guest.warm(*block)
+        guest.set("cached_pages", 0)
+        guest.drop_bait()
+        with guest.processes(PROCESSES) as processes:
+            found = {
+                level: frame for tables in processes for level, frame in tables.items() if frame in block
+            }
+            if len(found) == len(TABLE_LEVELS):
+                yield found
+                return
+    raise RuntimeError("the cache never refilled with the block that was freed for it")
+
+
+def test_an_ordinary_page_is_open(guest: Guest) -> None:
+    """Every other test would pass with a device that writes nothing."""
+    frames = guest.alloc(2)
+
+    assert guest.device_reaches(*frames) == frames, LOST
+
+
+@pytest.mark.parametrize("level", TABLE_LEVELS)
+def test_a_live_table_is_closed(guest: Guest, level: str) -> None:
+    """Invariant 1: a device that could write a page table could map any memory of the machine."""
+    with guest.processes() as (tables,):
+        assert guest.from_cache(tables[level]) == [tables[level]]
+        assert guest.device_reaches(tables[level]) == [], OPEN
+
+
+def test_a_live_table_is_closed_with_a_warm_iotlb(guest: Guest) -> None:
+    """Invariant 1: the refill's flush is the only one between a driver's buffer and a page table."""
+    with warm_tables(guest) as tables:
+        assert guest.from_cache(*tables.values()) == list(tables.values())
+        assert guest.device_reaches(*tables.values()) == [], OPEN
+
+
+def test_a_cached_page_is_closed(guest: Guest) -> None:
+    """A table that is freed stays closed, or its next promotion would need a flush."""
+    frames = fill_cache(guest)[:3]
+
+    assert guest.device_reaches(*frames) == [], OPEN
+
+
+def test_a_cached_page_is_closed_with_a_warm_iotlb(guest: Guest) -> None:
+    """A cached page can become a table at any moment, with no flush, so it must be closed already."""
+    with warm_tables(guest) as tables:
+        frames = list(tables.values())
+    wait_until("the tables are back in the cache", lambda: guest.cached(*frames) == frames)
+
+    assert guest.device_reaches(*frames) == [], OPEN
+
+
+@pytest.mark.parametrize("level", [1, 2, 3, 4])
+def test_a_marked_frame_is_closed_before_during_and_after_its_promotion(guest: Guest, level: int) -> None:
+    """Invariant 1, with no kernel in between: mark's flush evicts the device's last translation."""
+    (frame,) = guest.alloc()
+    guest.warm(frame)
+
+    guest.mark(frame)
+    assert guest.device_reaches(frame) == [], OPEN
+    guest.promote(frame, level)
+    assert guest.device_reaches(frame) == [], OPEN
+    guest.demote(frame)
+    assert guest.device_reaches(frame) == [], OPEN
+    guest.unmark(frame)
+    assert guest.device_reaches(frame) == [frame], LOST
+
+
+def test_one_flush_covers_a_scattered_batch(guest: Guest) -> None:
+    """Xen flushes one range for a whole batch; a range that is too small would miss its outliers."""
+    spread = sorted(guest.alloc(256))
+    frames = [spread[100], spread[-1], spread[101], spread[0]]
+    guest.warm(*frames)
+
+    guest.mark(*frames)
+
+    assert guest.device_reaches(*frames) == [], OPEN
+
+
+def test_an_unmarked_frame_is_closed_by_its_promotion(guest: Guest) -> None:
+    """Invariant 4: a table that didn't come from the cache is protected as on stock Xen."""
+    (frame,) = guest.alloc()
+    guest.warm(frame)
+
+    guest.promote(frame)
+    assert guest.device_reaches(frame) == [], OPEN
+    guest.demote(frame)
+    assert guest.device_reaches(frame) == [frame], LOST
+
+
+def test_a_marked_frame_that_a_grant_reopened_is_closed_by_its_promotion(guest: Guest) -> None:
+    """Invariant 1: a guest can open a marked frame behind the mark's back, by a grant to itself."""
+    (frame,) = guest.alloc()
+    guest.mark(frame)
+    with guest.granted(frame, to=guest):
+        guest.warm(frame)
+
+    guest.promote(frame)
+
+    assert guest.device_reaches(frame) == [], OPEN
+
+
+def test_the_gdt_is_closed(guest: Guest) -> None:
+    """Invariant 1 covers descriptor tables too."""
+    assert guest.device_reaches(guest.gdt()) == [], OPEN
+
+
+@pytest.mark.parametrize("setting", ["cached_pages", "enabled"])
+def test_a_page_that_the_cache_gave_back_is_open(guest: Guest, setting: str) -> None:
+    """Invariant 3: a page that left the cache still marked would lose its next user's DMA."""
+    cached = fill_cache(guest)
+    try:
+        guest.set(setting, 0)
+        wait_until("the cache has shrunk", lambda: len(guest.from_cache(*cached)) < len(cached))
+        frames = guest.claim(cached)[:4]
+    finally:
+        guest.set("enabled", 1)
+
+    assert frames
+    assert guest.device_reaches(*frames) == frames, LOST
+
+
+def test_the_allocator_never_hands_out_a_cached_page(guest: Guest) -> None:
+    """Invariant 3: a driver that takes all free memory gets no page that is closed to its device."""
+    cached = fill_cache(guest)
+
+    claimed = guest.claim(cached)[:4]  # only what the cache has given back meanwhile
+
+    assert guest.from_cache(*cached), "the cache was empty"
+    assert guest.device_reaches(*claimed) == claimed, LOST
