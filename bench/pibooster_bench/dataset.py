@@ -111,7 +111,7 @@ def _split(suite: str, steps: Sequence[Step], baseline: str) -> Iterator[Experim
 
 
 def is_native(group: str) -> bool:
-    return group.partition("-")[0] == Group.NATIVE
+    return group in GROUPS and not GROUPS[group].xen
 
 
 def _group_rank(group: str) -> int:

@@ -45,7 +45,9 @@ def number(value: float | None, digits: int = 4) -> str:
 def mean_text(summary: Summary | None) -> str:
     if summary is None:
         return ABSENT
-    return number(summary.mean) + (f" ± {number(summary.margin, digits=2)}" if summary.margin else "")
+    scale, suffix = (1e6, "M") if abs(summary.mean) >= 1e7 else (1, "")
+    margin = f" ± {number(summary.margin / scale, digits=2)}{suffix}" if summary.margin else ""
+    return f"{number(summary.mean / scale)}{suffix}{margin}"
 
 
 def ratio_text(ratio: Ratio | None) -> str:

@@ -13,6 +13,7 @@ from pibooster.cli import main
 from pibooster_bench.report import forks, targets
 from pibooster_bench.report.data import Data
 from pibooster_bench.results import Better, Kind, Run, RunWriter, Sample, Setup, Step, StepKey
+from pibooster_bench.suites.catalog import SETS
 from pibooster_bench.tables import Table
 
 FORMAT_1 = Path(__file__).parent / "data" / "bench" / "format-1"
@@ -95,7 +96,11 @@ def good_steps():
         steps += [
             step("lmbench", group, noisy("fork+exit", cost, "us", Kind.WALL_TIME)),
             step("alloc", group, noisy("pte.alloc", cost, "ns", Kind.WALL_TIME)),
-            step("debian-cpu-instructions", group, noisy("xz", 1e9, "instructions/run", Kind.INSTRUCTIONS)),
+            *(
+                step(suite, group, noisy("xz", 1e9, "instructions/run", Kind.INSTRUCTIONS))
+                for suite in SETS["instructions"]
+                if suite != "forkcost"
+            ),
             step("virtual-io", group, noisy("read", cost, "MiB/s", Kind.WALL_TIME, Better.HIGHER)),
             step("saturation", group, sweep),
         ]
@@ -168,6 +173,7 @@ def test_too_little_data_is_not_a_pass():
 
     assert "at most 0.5× stock" in unmeasured(lambda s: s if s.key.scenario == "strict" else None)
     assert "No suite" in unmeasured(lambda s: replace(s, samples=s.samples[:1]))
+    assert "No suite" in unmeasured(lambda s: None if s.key.suite == "fio-instructions" else s)
     assert "idle minutes" in unmeasured(lambda s: replace(s, samples=s.samples[:-1]))
     assert "under Firefox" in unmeasured(lambda s: replace(s, setup=Setup(emulated=True)))
 

@@ -110,7 +110,7 @@ def beside_paper(comparison: Comparison, figures: Mapping[str, Pair], caption: s
 def ratio_bars(comparison: Comparison, rows: Sequence[Row], y_label: str) -> Bars:
     bars = {
         group: {
-            row.measure.metric: Bar(ratio.value, ratio.interval)
+            row.measure.metric.removesuffix(".instructions"): Bar(ratio.value, ratio.interval)
             for row in rows
             if (ratio := row.ratios.get(group)) and ratio.value is not None
         }

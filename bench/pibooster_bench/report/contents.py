@@ -44,7 +44,8 @@ def _introduction(data: Data) -> Iterator[Block]:
     yield Paragraph(
         f"Our measurements beside those of Zhang and Cheng's paper (arXiv 1910.09277), which used "
         f"{paper.PLATFORM}. A mean's ± and a ratio's brackets are the {INTERVAL}. One sample has none, "
-        "and supports no verdict."
+        "and supports no verdict. Where a group was booted only once, its interval leaves out the variation "
+        "between boots."
     )
     steps = [step for run in data.runs for step in run.steps]
     if emulated := sum(step.setup.emulated for step in steps):

@@ -3,14 +3,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
+from pibooster_bench.compare import Row
 from pibooster_bench.groups import RELAXED
 from pibooster_bench.report import blocks, paper
 from pibooster_bench.report.data import Data
 from pibooster_bench.report.document import Block, Paragraph
-from pibooster_bench.results import Group
-from pibooster_bench.tables import ABSENT, Table, number, ratio_text
+from pibooster_bench.results import Group, Kind
+from pibooster_bench.tables import Table, kind_title, mean_text, ratio_text
 
 
 def _with_twins(*suites: str) -> list[str]:
@@ -45,15 +46,22 @@ def cpu(data: Data) -> Iterator[Block]:
     yield from blocks.missing(data, *suites)
     for comparison in data.of(*suites):
         programs = [row for row in comparison.rows if row.measure.unit in ("s", "instructions/run")]
-        panel = blocks.ratio_bars(comparison, programs, f"{comparison.experiment.suite}: cost over baseline")
+        panel = blocks.ratio_bars(comparison, programs, "cost over baseline")
         yield from blocks.figure(
-            comparison, "", f"Each program against the baseline. {blocks.BARS_NOTE}", panel
+            comparison,
+            "",
+            f"{comparison.experiment.suite}: each program against the baseline. {blocks.BARS_NOTE}",
+            panel,
         )
         yield from blocks.side_by_side(comparison, paper.SPEC)
 
 
 def network_and_disk(data: Data) -> Iterator[Block]:
-    yield Paragraph("The paper gives a figure for TCP_STREAM, and reports no change for the disk.")
+    stream = paper.NETPERF["tcp-stream"]
+    yield Paragraph(
+        f"The paper's TCP_STREAM is {stream.baseline} {stream.unit} on the baseline and {stream.pibooster} "
+        "with PiBooster. It reports no change for the disk."
+    )
     yield from _tables(data, "netperf", "fio", figures=paper.NETPERF)
 
 
@@ -72,29 +80,24 @@ def virtual_io(data: Data) -> Iterator[Block]:
     yield from blocks.missing(data, *_with_twins("virtual-io"))
     for comparison in data.of(*_with_twins("virtual-io")):
         experiment = comparison.experiment
-        rows = [
-            (
-                row.measure.label,
-                row.measure.unit,
-                *(
-                    number(row.summaries[group].mean) if group in row.summaries else ABSENT
-                    for group in (RELAXED, Group.BASELINE, Group.PATCHED)
-                ),
-                *(ratio_text(row.ratio(group, RELAXED)) for group in (Group.BASELINE, Group.PATCHED)),
-            )
-            for row in comparison.rows
-            if not row.measure.metric.endswith(".flushes")  # the guest's own: it has no device
-        ]
-        header = (
-            "Measure",
-            "Unit",
-            "Relaxed",
-            "Strict",
-            "Strict, patched",
-            "Strict / relaxed",
-            "Patched / relaxed",
-        )
-        yield Table(
-            f"{experiment.title}{', emulated' if experiment.emulated else ''}", header, rows, range(2, 7)
-        )
+        for kind in Kind:
+            # The guest has no device, so only Dom0's flushes tell anything.
+            rows = [row for row in comparison.rows_of(kind) if not row.measure.metric.endswith(".flushes")]
+            if rows:
+                yield _price_table(f"{experiment.title}. {kind_title(kind, experiment.emulated)}", rows)
         yield from blocks.warnings(comparison)
+
+
+def _price_table(caption: str, rows: Sequence[Row]) -> Table:
+    strict = (Group.BASELINE, Group.PATCHED)
+    lines = [
+        (
+            row.measure.label,
+            row.measure.unit,
+            *(mean_text(row.summaries.get(group)) for group in (RELAXED, *strict)),
+            *(ratio_text(row.ratio(group, RELAXED)) for group in strict),
+        )
+        for row in rows
+    ]
+    means, ratios = ("Relaxed", "Strict", "Strict, patched"), ("Strict / relaxed", "Patched / relaxed")
+    return Table(caption, ("Measure", "Unit", *means, *ratios), lines, range(2, 7))

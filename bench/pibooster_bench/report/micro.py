@@ -98,12 +98,13 @@ def allocation(data: Data) -> Iterator[Block]:
 
 def cache_size(data: Data) -> Iterator[Block]:
     yield Paragraph(
-        "One pool serves every level, so a cached page has no level; the paper kept a list for each."
+        "One pool serves every level, so a cached page has no level; the paper counts them by level. "
+        "It gives one count of misses, shown under pre."
     )
     yield from blocks.missing(data, "flush-rate", "idle-shrink")
     for comparison in data.of("flush-rate"):
         lines = {
-            group: line for group, line in timelines(comparison).items() if line.miss_share(line.cache_start)
+            group: line for group, line in timelines(comparison).items() if line.miss_share(line.load_start)
         }
         panels = (
             Lines(f"{blocks.where(comparison)}; {group}", "minutes of load", "pages", _size_curves(line))
@@ -170,7 +171,7 @@ def _size_table(comparison: Comparison, lines: Mapping[str, Timeline]) -> Table:
         ours("Tables in use, peak", lambda line: number(line.value("peak-in-use"))),
         ours(
             "Misses",
-            lambda line: _misses(line.miss_share(line.cache_start)),
+            lambda line: _misses(line.miss_share(line.load_start)),
             _misses((paper.MISSES, paper.ALLOCATIONS)),
             "",
         ),

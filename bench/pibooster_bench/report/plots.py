@@ -33,6 +33,7 @@ _STYLE: dict[str, Any] = {
 # Okabe and Ito's palette, which colour-blind readers can tell apart. A group looks the same everywhere.
 _COLOURS = {
     "native": "#222222",
+    "native-patched": "#b8bec7",
     "relaxed": "#56b4e9",
     "baseline": "#8a8f98",
     "off": "#e69f00",
@@ -81,7 +82,8 @@ def draw(*panels: Lines | Bars) -> bytes:
     labels = dict.fromkeys(
         label for panel in panels for label in (panel.curves if isinstance(panel, Lines) else panel.bars)
     )
-    spare = cycle(_OTHER_COLOURS)
+    taken = {_COLOURS.get(label) for label in labels}
+    spare = cycle([colour for colour in _OTHER_COLOURS if colour not in taken])
     colours = {label: _COLOURS.get(label) or next(spare) for label in labels}
     output = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
@@ -106,6 +108,8 @@ def draw(*panels: Lines | Bars) -> bytes:
 def _lines(axes: Axes, panel: Lines, colours: Mapping[str, str]) -> dict[str, Any]:
     handles = {}
     for (label, points), marker in zip(panel.curves.items(), cycle(_MARKERS)):
+        if not points:
+            continue
         [handles[label]] = axes.plot(
             [x for x, _ in points],
             [y for _, y in points],

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from pibooster_bench import stats
 from pibooster_bench.compare import Comparison
-from pibooster_bench.groups import SCENARIOS
+from pibooster_bench.groups import NATIVE_PATCHED, SCENARIOS
 from pibooster_bench.report import forks
 from pibooster_bench.report.blocks import percent
 from pibooster_bench.report.data import MIB, Data, Timeline, timelines
 from pibooster_bench.results import Better, Group, Kind
 from pibooster_bench.stats import Ratio, Summary, Verdict
+from pibooster_bench.suites.catalog import SETS
 from pibooster_bench.tables import number, ratio_text
 
 _REFILL_PAGES = 64
@@ -125,6 +126,7 @@ def _no_worse(where: str, ratio: Ratio, remark: str = "") -> Finding:
 
 
 def _instructions(data: Data) -> Iterator[Finding]:
+    uncounted = dict.fromkeys(SETS["instructions"])
     for comparison in data.comparisons:
         if mean := comparison.geometric_mean(Kind.INSTRUCTIONS, Group.PATCHED):
             worse = [
@@ -132,9 +134,11 @@ def _instructions(data: Data) -> Iterator[Finding]:
                 for row in comparison.rows_of(Kind.INSTRUCTIONS)
                 if (ratio := row.ratios.get(Group.PATCHED)) and ratio.verdict is Verdict.WORSE and ratio.value
             ]
-            yield _no_worse(
-                comparison.experiment.title, mean, f"; worse alone: {', '.join(worse)}" if worse else ""
-            )
+            remark = f"; worse alone: {', '.join(worse)}" if worse else ""
+            yield _no_worse(comparison.experiment.title, mean, remark)
+            uncounted.pop(comparison.experiment.suite, None)
+    if uncounted:
+        yield Finding(", ".join(uncounted), "", None)
 
 
 def _fork_comparisons(data: Data) -> list[Comparison]:
@@ -182,7 +186,7 @@ def _dense(data: Data) -> Iterator[Finding]:
 def _native(data: Data) -> Iterator[Finding]:
     # Native groups belong to every scenario, so one comparison has them all.
     for comparison in data.of(forks.SUITE)[:1]:
-        if mean := comparison.geometric_mean(Kind.INSTRUCTIONS, "native-patched", Group.NATIVE):
+        if mean := comparison.geometric_mean(Kind.INSTRUCTIONS, NATIVE_PATCHED, Group.NATIVE):
             yield _no_worse("no Xen", mean)
 
 
