@@ -77,16 +77,22 @@ class TestXen:
         assert first["qemu.flushes"] > 0
         assert second["linux.tasks_created"] == first["linux.tasks_created"]
 
-    def test_jobs_survive_save_and_migration(self, lab, domu):
-        job = domu.start(COUNT)
+    def test_jobs_survive_save_and_migration(self, lab):
+        """Stock Linux can't be restored once it has had a device, so this guest starts with none."""
+        with lab.start_domu(DomuConfig(pci=(), memory_mb=160)) as domu:
+            job = domu.start(COUNT)
+            domu.save()
+            domu.restore()
+            domu.migrate()
+            assert len(domu.domids) == 3
+            assert_counted_through(job)
+        assert domu.name not in lab.dom0.run(["xl", "list"]).stdout
+
+    def test_device_can_leave_and_return(self, domu):
         domu.detach("nvme")
-        domu.save()
-        domu.restore()
-        domu.migrate()
+        assert domu.run(["lspci"]).stdout == ""
         domu.attach("nvme")
-        assert len(domu.domids) == 3
         domu.run(["dd", f"if={SCRATCH_DISK}", "of=/dev/null", "count=8", "iflag=direct"])
-        assert_counted_through(job)
 
     def test_domu_crash_is_reported_and_spares_dom0(self, lab, domu):
         lab.expect("Kernel panic - not syncing: sysrq")
