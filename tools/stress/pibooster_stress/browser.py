@@ -3,6 +3,7 @@
 
 import contextlib
 import json
+import math
 import signal
 import subprocess
 import time
@@ -12,8 +13,10 @@ from typing import Any
 
 from pibooster.errors import PiBoosterError
 from pibooster_stress.bidi import BidiError, Connection, DisconnectedError
-from pibooster_stress.run import KILL_SECONDS, POLL_SECONDS, Run
+from pibooster_stress.run import KILL_SECONDS, Run
+from pibooster_stress.throttle import Throttle
 
+_LOOK_SECONDS = 0.1
 _LOG_LINES = 8
 _GRACE_SECONDS = 2.0
 
@@ -26,6 +29,7 @@ class Browser:
     ) -> None:
         self._run = run
         self._timeout = timeout
+        self._looks = Throttle(_LOOK_SECONDS)
         self._connection: Connection | None = None
         self._log = profile.parent / "firefox.log"
         self._port_file = profile / "WebDriverBiDiServer.json"
@@ -50,7 +54,7 @@ class Browser:
         for _ in self._polls("start"):
             if port := self._port():
                 break
-            self.pause(POLL_SECONDS)
+            self.pause(max(_LOOK_SECONDS, self._looks.remaining()))
         with self._explained():
             self._connection = Connection(port, self._timeout, self._await_reply)
         return str(self._call("session.new", capabilities={})["capabilities"]["browserVersion"])
@@ -112,12 +116,14 @@ class Browser:
             if self._process.poll() is not None:
                 raise DisconnectedError("it has exited")
 
-    def _poll(self, seconds: float = POLL_SECONDS, descriptor: int | None = None) -> bool:
+    def _poll(self, seconds: float = math.inf, descriptor: int | None = None) -> bool:
         """Wait a moment, and take the measurements."""
         run = self._run
-        readable = run.wait(seconds, descriptor)
-        run.census.reap(spare=self._process.pid)
-        run.census.update()
+        readable = run.wait(min(seconds, self._looks.remaining()), descriptor)
+        if self._looks.due():
+            with self._looks.turn():
+                run.census.reap(spare=self._process.pid)
+                run.census.update()
         if run.memory.due():
             run.memory.sample(run.census.members)
         return readable

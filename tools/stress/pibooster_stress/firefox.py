@@ -57,6 +57,7 @@ class FirefoxLoad(Load):
         with contextlib.closing(Browser(run, self._command, environment, folder, self._timeout)) as browser:
             run.emit("browser_ready", round=number, version=browser.connect())
             self._open_tabs(run, browser, sites, end=start + self._pace.round_seconds)
+            run.census.update()
             run.memory.sample(run.census.members)
             browser.quit()
         self._rounds = number

@@ -1,14 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Sample a load's memory without becoming a load."""
+"""The peak and mean of a load's memory."""
 
-import time
 from collections.abc import Iterable
 
 from pibooster_stress.census import memory_bytes
+from pibooster_stress.throttle import Throttle
 
 _PERIOD_SECONDS = 2.0
-# A sample walks every page table of the load. Spend at most this share of the time on it.
-_MAX_DUTY = 0.02
 
 
 class MemoryMeter:
@@ -17,19 +15,18 @@ class MemoryMeter:
         self._recent_peak = 0
         self._sum = 0
         self._samples = 0
-        self._next = 0.0
+        self._throttle = Throttle(_PERIOD_SECONDS)  # a sample walks every page table of the load
 
     @property
     def mean(self) -> int:
         return self._sum // self._samples if self._samples else 0
 
     def due(self) -> bool:
-        return time.monotonic() >= self._next
+        return self._throttle.due()
 
     def sample(self, pids: Iterable[int]) -> None:
-        start = time.thread_time()
-        total = sum(map(memory_bytes, pids))
-        self._next = time.monotonic() + max(_PERIOD_SECONDS, (time.thread_time() - start) / _MAX_DUTY)
+        with self._throttle.turn():
+            total = sum(map(memory_bytes, pids))
         if total:
             self.peak = max(self.peak, total)
             self._recent_peak = max(self._recent_peak, total)

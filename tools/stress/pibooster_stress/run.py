@@ -2,6 +2,7 @@
 """What every load shares: the clock, stopping, measuring and the summary."""
 
 import math
+import os
 import select
 import signal
 import time
@@ -11,7 +12,7 @@ from pibooster_stress.census import Census, adopt_orphans
 from pibooster_stress.events import print_event
 from pibooster_stress.memory import MemoryMeter
 
-POLL_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 1.0
 KILL_SECONDS = 60.0
 
 
@@ -47,6 +48,7 @@ class Run:
         self.memory = MemoryMeter()
         self._as_json = as_json
         self._signal = 0
+        self._wakeup, self._wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._start = time.monotonic()
         self._duration = duration or math.inf
 
@@ -59,17 +61,18 @@ class Run:
     def emit(self, event: str, **fields: object) -> None:
         print_event(event, self.elapsed(), fields, as_json=self._as_json)
 
-    def wait(self, seconds: float = POLL_SECONDS, descriptor: int | None = None) -> bool:
-        """Wait one poll at most, and return whether `descriptor` is readable."""
-        watched = [] if descriptor is None else [descriptor]
-        readable, _, _ = select.select(watched, [], [], max(0, min(seconds, POLL_SECONDS)))
+    def wait(self, seconds: float = math.inf, descriptor: int | None = None) -> bool:
+        """Wait, for a second at most, and return whether `descriptor` is readable."""
+        watched = [self._wakeup] if descriptor is None else [self._wakeup, descriptor]
+        readable, _, _ = select.select(watched, [], [], max(0, min(seconds, _LONGEST_WAIT_SECONDS)))
         if self._signal:
             raise Interrupted
-        return bool(readable)
+        return descriptor in readable
 
     def execute(self, load: Load) -> int:
         """Drive the load, print the summary however it ends, and return the exit status."""
         adopt_orphans()
+        signal.set_wakeup_fd(self._wakeup_writer)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, self._note_signal)
