@@ -9,7 +9,8 @@ from pibooster.host.machine import Machine, Platform
 _EFIVARS = "sys/firmware/efi/efivars"
 _SECURE_BOOT = "SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 _SHIM_VALIDATION_OFF = "MokSBStateRT-605dab50-e046-4300-abb6-3dd810dd8b23"
-_IOMMU_TABLES = {"DMAR": "VT-d", "IVRS": "AMD-Vi"}
+# Xen renames the DMAR table, to hide it from Dom0.
+_IOMMU_TABLES = {"DMAR": "VT-d", "RMAD": "VT-d", "IVRS": "AMD-Vi"}
 
 
 @dataclass
