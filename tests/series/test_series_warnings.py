@@ -22,11 +22,12 @@ def test_touched_objects_have_no_warnings(value: str) -> None:
     source = sources.get("linux", releases.LINUX, sources.user_tree("linux", None))
     patches = series.read(series_dir("linux", releases.LINUX))
     c_files = sorted(Path(name) for name in series.touched(patches) if name.endswith(".c"))
-    complete = linux("patched").tree
-    objects = [name.with_suffix(".o") for name in c_files if (complete / name.with_suffix(".o")).exists()]
+    stock = linux("stock").tree
+    old = [name.with_suffix(".o") for name in c_files if (stock / name.with_suffix(".o")).exists()]
+    new = [name.with_suffix(".o") for name in c_files if not (source.path / name).exists()]
+    objects = [*old, *new]
     # Naming an object builds it whatever the configuration. Naming its folder lets the makefile decide.
-    old = [name for name in objects if (source.path / name.with_suffix(".c")).exists()]
-    folders = {f"{name.parent}/" for name in objects if name not in old}
+    folders = {f"{name.parent}/" for name in new}
     assert old, "the series touches no C file of the lab's kernel"
 
     home = cache_dir() / "work" / "linux-warnings-test"
@@ -50,5 +51,5 @@ def test_touched_objects_have_no_warnings(value: str) -> None:
             capture_output=True,
             text=True,
         )
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
         assert all((tree.path / name).exists() for name in (objects if value == "y" else old))
