@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The cache's controls refuse bad values and other users, and its tracepoints tell the truth."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+
+import pytest
+from life import AS_NOBODY, LINUX, SYSFS, WORK, Subject, busy
+
+from pibooster.errors import PiBoosterError
+
+BAD_PARAMETERS = ("xen_ptcache=offf", "xen_ptcache=", "xen_ptcache")
+WRITABLE = ("cached_pages", "enabled", "max_pages")
+NOT_NUMBERS = ("", "-1", "x", "0x", "1 0", "0.5", "9" * 30)
+FULL = 512
+
+
+@pytest.fixture(scope="module")
+def domain(module_boot):
+    lab = module_boot(linux=LINUX, linux_args=BAD_PARAMETERS, dom0_memory_mb=256, memory_mb=512)
+    return Subject(lab, lab.dom0)
+
+
+def settings(domain):
+    return domain.cache("enabled"), domain.cache("max_pages")
+
+
+def test_bad_boot_parameters_are_reported_and_ignored(domain):
+    log = domain.target.kernel_log().splitlines()
+    complaints = [line for line in log if "xen_ptcache" in line and re.search("(?i)malformed|invalid", line)]
+    assert len(complaints) >= len(BAD_PARAMETERS)
+    with busy(domain, sweep=False) as load:
+        load.assert_saving()
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("enabled", (*NOT_NUMBERS, "2", "10", "01x")),
+        ("max_pages", (*NOT_NUMBERS, "1000000")),
+        ("cached_pages", (*NOT_NUMBERS, "1000000")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_values_are_refused_and_change_nothing(domain, name, values):
+    refusal = f"{os.strerror(errno.EINVAL)}|{os.strerror(errno.ERANGE)}"
+    domain.fill_cache(FULL)
+    before = settings(domain)
+    for value in values:
+        with pytest.raises(PiBoosterError, match=refusal):
+            domain.write(f"{SYSFS}/{name}", value)
+            pytest.fail(f"{name} accepted {value!r}")
+        assert settings(domain) == before
+        assert domain.cache("cached_pages") > FULL * 3 // 4
+
+
+def test_anyone_can_read_and_only_root_can_write(domain):
+    nobody = AS_NOBODY.split()
+    writable = domain.target.run(["find", SYSFS, "-type", "f", "-perm", "/222", "-printf", "%P %m %u\\n"])
+    assert sorted(writable.stdout.splitlines()) == [f"{name} 644 root" for name in WRITABLE]
+    values = domain.target.run([*nobody, "find", SYSFS, "-type", "f", "-exec", "cat", "{}", "+"])
+    assert re.fullmatch(r"(\d+\n)+", values.stdout)
+
+    before = settings(domain)
+    for name in WRITABLE:
+        result = domain.target.run([*nobody, "sh", "-c", f"echo 0 > {SYSFS}/{name}"], check=False)
+        assert os.strerror(errno.EACCES) in result.stderr
+    assert settings(domain) == before
+
+
+def test_tracepoints_follow_a_page_in_and_out(domain):
+    tracing = f"{WORK}/tracing"
+    domain.target.run(f"mkdir -p {tracing} && mount -t tracefs none {tracing}")
+    domain.set_cache("cached_pages", 0)
+    domain.write(f"{tracing}/events/xen_ptcache/enable", 1)
+    domain.fill_cache(FULL)
+    domain.set_cache("cached_pages", 0)
+    domain.write(f"{tracing}/events/xen_ptcache/enable", 0)
+
+    seen = re.findall(r": xen_ptcache_(\w+):", domain.read(f"{tracing}/trace"))
+    assert set(seen) == {"alloc", "free", "mark", "unmark"}
+    assert seen.count("alloc") >= FULL
+    assert seen.count("free") >= FULL * 3 // 4
+    assert seen.count("mark") <= seen.count("alloc") // 32, "marks are not batched"

@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Cached pages can't be moved, so the cache must never keep a block of memory from going offline."""
+
+from __future__ import annotations
+
+import array
+
+import life_events as events
+import pytest
+from life import LINUX, PAGE_KB, WORK, Subject, busy, wait_until
+
+from pibooster.lab import DomuConfig
+
+pytestmark = pytest.mark.slow
+
+MEMORY = "/sys/devices/system/memory"
+KPF_MARKED = 1 << 42  # KPF_ARCH_3
+FULL = 2048
+
+
+class Block:
+    """A block of memory that is added to a running guest, and starts offline."""
+
+    def __init__(self, guest: Subject) -> None:
+        self.guest = guest
+        kb = int(guest.read(f"{MEMORY}/block_size_bytes"), 16) // 1024
+        self.pages = kb // PAGE_KB
+        self.full_kb = int(guest.read(f"{events.BALLOON}/info/current_kb")) + kb
+        guest.lab.dom0.run(["xl", "mem-max", guest.target.name, f"{self.full_kb + kb}k"])
+        guest.write(f"{events.BALLOON}/target_kb", self.full_kb)
+        find = f"grep -l offline {MEMORY}/memory*/state"
+        wait_until(lambda: guest.target.run(find, check=False).stdout, "a new block appears")
+        self.state = guest.target.run(find).stdout.strip()
+        self.number = int(self.state.split("/")[-2].removeprefix("memory"))
+
+    def online(self, how: str) -> None:
+        self.guest.write(self.state, how)
+        current = f"{events.BALLOON}/info/current_kb"
+        wait_until(lambda: int(self.guest.read(current)) == self.full_kb, "Xen has filled the block")
+
+    def offline(self) -> None:
+        self.guest.write(self.state, "offline")
+        assert self.guest.read(self.state) == "offline"
+
+    def marked_pages(self) -> int:
+        copy = f"{WORK}/kpageflags"
+        self.guest.target.run(
+            f"dd if=/proc/kpageflags of={copy} bs={self.pages * 8} skip={self.number} count=1"
+        )
+        flags = array.array("Q", self.guest.target.get(copy))
+        assert len(flags) == self.pages
+        return sum(bool(page & KPF_MARKED) for page in flags)
+
+
+@pytest.fixture
+def guest(boot):
+    lab = boot(linux=LINUX)
+    return Subject(lab, lab.start_domu(DomuConfig(memory_mb=events.GUEST_MB)))
+
+
+def test_movable_memory_is_never_cached(guest):
+    with busy(guest) as load:
+        block = Block(guest)
+        block.online("online_movable")
+        guest.fill_cache(FULL)
+        load.advance()
+        assert block.marked_pages() == 0
+        block.offline()
+        load.assert_saving()
+
+
+def test_a_block_that_holds_cached_pages_goes_offline(guest):
+    """The load is left out until the block is gone: its own tables in there would rightly pin it."""
+    block = Block(guest)
+    block.online("online_kernel")
+    guest.fill_cache(FULL)
+    assert block.marked_pages() > 0
+    block.offline()
+    with busy(guest) as load:
+        load.assert_saving()
