@@ -138,6 +138,8 @@ class LabMachine(Machine):
             devices=("nvme", "nic"),
             xen_args=() if group.fast_paths else ("pv-fastpath=no",),
             linux_args=linux_args,
+            # If idle time were skipped, a wait for the host would fill up with timer interrupts.
+            qemu_args=("-icount", "sleep=on") if platform.icount else (),
         )
         return config, guest
 

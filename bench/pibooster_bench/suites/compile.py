@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A parallel build of a generated C program: many short compiler and assembler processes."""
+"""A parallel build of a generated C library: many short compiler and assembler processes."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from pibooster_bench.suite import Context, Load, Setting, Suite
 from pibooster_bench.suites.cases import ROUNDS, Case, run_cases, with_instruction_twin
 
 _MAKEFILE = """\
-CFLAGS = -O2
-program: main.o $(patsubst %,unit%.o,{numbers})
-\t$(CC) -o $@ $^
+CFLAGS = -O2 -fPIC
+library.so: $(patsubst %,unit%.o,{numbers})
+\t$(CC) -shared -o $@ $^
 unit%.o: unit.c
 \t$(CC) $(CFLAGS) -DUNIT=unit$* -DSEED=$* -c -o $@ $<
 """
@@ -35,7 +35,6 @@ def _compile(context: Context) -> Iterator[Sample]:
     context.require("gcc", "gcc libc6-dev")
     context.put("Makefile", _MAKEFILE.format(numbers=" ".join(map(str, range(context.number("files"))))))
     context.put("unit.c", _UNIT)
-    context.put("main.c", "int main(void) { return 0; }\n")
     jobs = 2 * max(1, context.system.setup.cpus)
     command = [make, "--always-make", "--silent", f"--jobs={jobs}", "-C", context.work_dir, "CC=gcc"]
     yield from run_cases(context, [Case("make", command)])
@@ -47,6 +46,6 @@ SUITES = with_instruction_twin(
         "a parallel build with make and gcc, two jobs a CPU",
         _compile,
         load=Load.BUSY,
-        settings={"files": Setting(3, 1000, "object files"), **ROUNDS},
+        settings={"files": Setting(2, 1000, "object files"), **ROUNDS},
     )
 )

@@ -62,21 +62,25 @@ def _run(target: Target, program: str, arguments: Sequence[str], repetitions: in
 
 
 def _round(context: Context, file: str) -> Iterator[Sample]:
-    timing = context.number("repetitions"), context.number("interval-ms")
+    repetitions = context.number("repetitions")
 
     def run(program: str, *arguments: str) -> str:
-        return _run(context.target, program, arguments, *timing)
+        return _run(context.target, program, arguments, repetitions, context.number("other-ms"))
 
     for case in PROCESS_CASES:
-        yield context.duration(case, _lat_proc(context.target, case, *timing) * 1e3)
-    outputs = (
+        microseconds = _lat_proc(context.target, case, repetitions, context.number("process-ms"))
+        yield context.duration(case, microseconds * 1e3)
+    outputs = [
         run("lat_syscall", "null"),
-        run("lat_pipe"),
         run("lat_pagefault", file),
         run("lat_sig", "prot", file),
         run("lat_ctx", "-s", "0", "2"),
         '"mappings\n' + run("lat_mmap", str(_FILE_BYTES), file),
-    )
+    ]
+    if context.number("pipe"):
+        outputs.append(run("lat_pipe"))
+    else:
+        context.note("lat_pipe was left out. The context-switch case passes its token through pipes too.")
     results = read_bytes("\n".join(outputs).encode(), "lmbench's output")
     if len(results.samples) < len(outputs):
         context.note(f"lmbench gave no usable figure for some cases: {'; '.join(results.warnings)}")
@@ -101,10 +105,17 @@ _TIMED = Suite(
     load=Load.BUSY,
     settings={
         "repetitions": Setting(3, 11, "intervals of which lmbench takes the median"),
-        "interval-ms": Setting(100, 1000, "length of an interval"),
+        "process-ms": Setting(200, 1000, "length of an interval in the process cases"),
+        "other-ms": Setting(50, 1000, "and in the others"),
+        "pipe": Setting(1, 1, "0 leaves out lat_pipe, whose intervals last a second", minimum=0),
         **ROUNDS,
     },
 )
 SUITES = with_instruction_twin(
-    _TIMED, {"interval-ms": Setting(10, 50, "length of an interval, in millions of instructions")}
+    _TIMED,
+    {
+        "process-ms": Setting(10, 50, "millions of instructions in an interval of the process cases"),
+        "other-ms": Setting(1, 5, "and of the others"),
+        "pipe": Setting(0, 1, "0 leaves out lat_pipe, whose intervals are a billion instructions", minimum=0),
+    },
 )

@@ -12,12 +12,12 @@
 #include <linux/kallsyms.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/pgalloc.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/sort.h>
 #include <linux/timekeeping.h>
 
-#include <asm/pgalloc.h>
 #include <xen/xen.h>
 
 #define MAX_ITERATIONS	1000000
