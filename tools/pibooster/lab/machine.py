@@ -44,6 +44,8 @@ def xen_command_line(config: LabConfig) -> str:
     words = ["console=com1", "loglvl=all", "guest_loglvl=all", "serial_tx_buffer=256k", "bootscrub=no"]
     words += [f"dom0_mem={config.dom0_memory_mb}M,max:{config.dom0_memory_mb}M"]
     words += ["dom0-iommu=strict"] if config.dom0_iommu == "strict" else []
+    # On a busy host, credit2 can leave a runnable vCPU waiting for ever beside an idle CPU.
+    words += ["sched=credit"] if config.cpus > 1 else []
     words += () if config.mitigations else _NO_XEN_MITIGATIONS
     return " ".join([*words, *config.xen_args])
 
