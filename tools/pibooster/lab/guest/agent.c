@@ -370,7 +370,7 @@ static void serve_request(void)
 		status = get_file(in.data);
 		break;
 	default:
-		status = ENOSYS;
+		status = EINVAL;
 	}
 	done(in.header.id, status);
 }
