@@ -89,6 +89,17 @@ def test_strict_dom0_gains_once_both_halves_are_patched(host, doctor, xen, linux
     assert says(report["warnings"], "grant")
 
 
+def test_once_the_packages_are_installed_the_next_step_is_their_entry(host, doctor):
+    host.under_xen().write("boot/pibooster", {"xen.gz": "", "vmlinuz": ""})
+    host.write("usr/lib/pibooster", {"check-xen": "#!/bin/sh\necho Debian has a newer Xen."})
+    (host.root / "usr/lib/pibooster/check-xen").chmod(0o755)
+    report = doctor()
+    boot, go_strict = report["next_steps"]
+    assert "grub-reboot pibooster" in boot
+    assert "PIBOOSTER_CMDLINE_XEN in /etc/default/pibooster" in go_strict
+    assert "Debian has a newer Xen." in report["warnings"]
+
+
 def test_cache_switched_off(host, doctor):
     host.under_xen().with_counters().with_cache(enabled=0)
     report = doctor("dom0-iommu=strict")

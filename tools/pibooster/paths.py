@@ -23,6 +23,16 @@ def checkout_dir() -> Path | None:
     return root if PACKAGE_DIR.parent.name == "tools" and (root / "pyproject.toml").is_file() else None
 
 
+def output_dir(name: str) -> Path:
+    """A folder under build/, in the checkout or else in the working directory."""
+    return (checkout_dir() or Path.cwd()) / "build" / name
+
+
+def patches_dir(project: str) -> Path:
+    """Every patch series of "xen" or "linux"."""
+    return (checkout_dir() or PACKAGE_DIR) / f"{project}-patches"
+
+
 def series_dir(project: str, release: str) -> Path:
     """The patch series for a release of "xen" or "linux"."""
-    return (checkout_dir() or PACKAGE_DIR) / f"{project}-patches" / release
+    return patches_dir(project) / release

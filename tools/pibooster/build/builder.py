@@ -44,6 +44,10 @@ class Published:
     patch_hash: str
 
 
+def may_build() -> bool:
+    return os.environ.get("PIBOOSTER_NO_BUILD") != "1"
+
+
 def make_command(*arguments: str | Path) -> list[str | Path]:
     return ["make", f"-j{len(os.sched_getaffinity(0))}", "CC=ccache gcc", *arguments]
 
@@ -106,7 +110,7 @@ class Builder(abc.ABC):
         extras = [Patch.read(Path(path)) for path in extra_patches]
         suffix = f"+{files.digest(*(patch.path.name for patch in extras))[:8]}" if extras else ""
         shelf = cache_dir() / "builds" / f"{self.name}{suffix}"
-        if os.environ.get("PIBOOSTER_NO_BUILD") == "1":
+        if not may_build():
             if not (shelf / "current").is_dir():
                 raise PiBoosterError(f"{shelf.name} has not been built; unset PIBOOSTER_NO_BUILD to build it")
             return self._published((shelf / "current").resolve())

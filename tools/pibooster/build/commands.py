@@ -9,7 +9,7 @@ from pibooster.build.hypervisor import XenBuild, XenBuilder, xen
 from pibooster.build.kernel import LinuxBuild, LinuxBuilder, linux
 from pibooster.build.steps import warn
 from pibooster.errors import UsageError
-from pibooster.paths import checkout_dir
+from pibooster.paths import output_dir
 
 _DESCRIPTION = """\
 Build Xen and Linux from the newest source that Debian's mirrors give, and link the results as
@@ -30,22 +30,37 @@ def register(parser: argparse.ArgumentParser) -> None:
         help="may be repeated (default: stock and patched); counters is Xen with only the flush counters, "
         "and debug is patched with run-time checks",
     )
+    add_source_options(parser, releases.DEFAULT_XEN)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where the links go (default: build/out)")
+    parser.set_defaults(run=_run)
+
+
+def add_source_options(parser: argparse.ArgumentParser, default_release: str) -> None:
     parser.add_argument(
         "--xen-release",
         choices=releases.XEN_SUITES,
-        help=f"the Xen release (default: that of --xen-src, or {releases.DEFAULT_XEN})",
+        help=f"the Xen release (default: that of --xen-src, or {default_release})",
     )
     for project, name in sources.NAMES.items():
         parser.add_argument(
             f"--{project}-src", type=Path, metavar="DIR", help=f"build a copy of this unpatched {name} tree"
         )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="where the links go (default: build/out)")
-    parser.set_defaults(run=_run)
 
 
-def _xen_release(chosen: str | None, tree: Path | None) -> str:
+def user_trees(args: argparse.Namespace) -> dict[str, Path | None]:
+    return {name: sources.user_tree(name, getattr(args, f"{name}_src")) for name in sources.NAMES}
+
+
+def source_warning(tree: Path | None, built: XenBuild | LinuxBuild) -> str | None:
+    """Why a build may lack security fixes, if it may."""
+    if tree:
+        return f"{tree} is your own tree, so it was not compared with Debian's security updates"
+    return built.security_warning
+
+
+def choose_xen_release(chosen: str | None, tree: Path | None, default: str = releases.DEFAULT_XEN) -> str:
     if chosen or not tree:
-        return chosen or releases.DEFAULT_XEN
+        return chosen or default
     release = sources.identify(tree)[1]
     if release not in releases.XEN_SUITES:
         raise UsageError(f"there is no series for Xen {release}; choose one to try with --xen-release")
@@ -53,8 +68,8 @@ def _xen_release(chosen: str | None, tree: Path | None) -> str:
 
 
 def _run(args: argparse.Namespace) -> int:
-    trees = {name: sources.user_tree(name, getattr(args, f"{name}_src")) for name in sources.NAMES}
-    release = {"xen": _xen_release(args.xen_release, trees["xen"]), "linux": releases.LINUX}
+    trees = user_trees(args)
+    release = {"xen": choose_xen_release(args.xen_release, trees["xen"]), "linux": releases.LINUX}
     wanted = [
         (builder.project, variant)
         for builder in (XenBuilder, LinuxBuilder)
@@ -63,7 +78,7 @@ def _run(args: argparse.Namespace) -> int:
     ]
     if not wanted:
         raise UsageError("only Xen has a counters variant; leave out --only linux")
-    out = args.out or (checkout_dir() or Path.cwd()) / "build" / "out"
+    out = args.out or output_dir("out")
 
     for project in dict(wanted):
         if not trees[project]:
@@ -77,8 +92,7 @@ def _run(args: argparse.Namespace) -> int:
         files.link(out / variant / built.image.name, current / built.image.name)
         files.link(out / variant / f"{project}.json", current / "build.json")
         print(f"{out / variant / built.image.name}: {built.version}, patches {built.patch_hash}", flush=True)
-        unchecked = f"{tree} is your own tree, so it was not compared with Debian's security updates"
-        warnings.append(unchecked if tree else built.security_warning)
+        warnings.append(source_warning(tree, built))
     for message in dict.fromkeys(filter(None, warnings)):
         warn(message)
     return 0

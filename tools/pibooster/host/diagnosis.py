@@ -9,17 +9,23 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pibooster.host.facts import Facts
+from pibooster.host.installation import LINUX, SETTINGS
 
+_BOOT = (
+    'Boot the "PiBooster" entry once with `sudo grub-reboot pibooster && sudo reboot`. '
+    f"To keep it, set PIBOOSTER_DEFAULT=yes in /{SETTINGS} and run `sudo update-grub`."
+)
 _INSTALL = (
-    "In a clone of PiBooster run `./build.sh deb`, then `sudo apt install ./build/deb/*.deb`; "
-    'reboot and choose GRUB\'s "PiBooster" entry.'
+    "In a clone of PiBooster run `./build.sh deb`, then `sudo apt install ./build/deb/*.deb`, "
+    "which adds pibooster-xen and pibooster-linux beside Debian's Xen and kernel."
 )
 _GUEST_KERNEL = (
-    "Build PiBooster's kernel with `./build.sh deb`, install it in {} and reboot that guest into it."
+    "Install pibooster-linux and pibooster-grub from `./build.sh deb` in {}, and boot it with "
+    f"Dom0's /{LINUX} or with its own GRUB's \"PiBooster (Linux only)\" entry."
 )
 _GO_STRICT = (
     "Optional, to keep devices out of Dom0's page tables: add dom0-iommu=strict to "
-    "GRUB_CMDLINE_XEN_DEFAULT in /etc/default/grub, run `sudo update-grub` and reboot. "
+    f"PIBOOSTER_CMDLINE_XEN in /{SETTINGS}, run `sudo update-grub` and boot PiBooster's entry. "
     "The cache then removes what strict mode costs process creation."
 )
 _MEASURE = "Run `sudo pibooster watch` beside your workload, or beside `pibooster stress fork`."
@@ -53,6 +59,8 @@ class Diagnosis:
 def diagnose(facts: Facts) -> Diagnosis:
     judge = {"dom0": _dom0, "domu": _domu, None: _without_xen}[facts.platform.role]
     diagnosis = judge(facts)
+    if facts.security_warning:
+        diagnosis.warnings.append(facts.security_warning)
     if facts.xen_fast_paths is False:
         diagnosis.next_steps.append("Remove pv-fastpath=no from Xen's command line and reboot.")
     if facts.linux_fast_paths is False:
@@ -67,6 +75,10 @@ def diagnose(facts: Facts) -> Diagnosis:
     if facts.secure_boot and not facts.xen == facts.linux == "patched":
         diagnosis.warnings.append(_SECURE_BOOT)
     return diagnosis
+
+
+def _into_pibooster(facts: Facts) -> list[str]:
+    return [_BOOT] if {"pibooster-xen", "pibooster-linux"} <= set(facts.installed) else [_INSTALL, _BOOT]
 
 
 def _without_xen(_facts: Facts) -> Diagnosis:
@@ -135,8 +147,8 @@ def _dom0(facts: Facts) -> Diagnosis:
     diagnosis.reason += f" The cache also applies to PV guests with a passed-through device: {names}."
     waiting = [guest.name for guest in guests if guest.domid not in facts.guests_with_cache]
     if waiting:
-        if facts.xen != "patched" and _INSTALL not in diagnosis.next_steps:
-            diagnosis.next_steps.append(_INSTALL)
+        if facts.xen != "patched" and _BOOT not in diagnosis.next_steps:
+            diagnosis.next_steps += _into_pibooster(facts)
         diagnosis.next_steps += [_GUEST_KERNEL.format(name) for name in waiting]
     if diagnosis.verdict in (Verdict.FAST_PATHS_ONLY, Verdict.NO_GAIN):
         diagnosis.verdict = Verdict.WOULD_GAIN if waiting else Verdict.GAINING
@@ -153,7 +165,7 @@ def _dom0_alone(facts: Facts) -> Diagnosis:
             "Xen's IOMMU mode, which could not be read.",
             ["Resolve what is listed as unreadable, and run `sudo pibooster doctor` again."],
         )
-    steps = [] if facts.xen == facts.linux == "patched" else [_INSTALL]
+    steps = [] if facts.xen == facts.linux == "patched" else _into_pibooster(facts)
     if facts.dom0_iommu == "strict":
         return _with_flushes(facts, "This PV Dom0 is strict", steps)
     if facts.iommu:

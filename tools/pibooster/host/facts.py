@@ -3,7 +3,7 @@
 
 from dataclasses import dataclass, field
 
-from pibooster.host import flushes, ptcache, toolstack, xen_options
+from pibooster.host import flushes, installation, ptcache, toolstack, xen_options
 from pibooster.host.machine import Machine, Platform
 
 _EFIVARS = "sys/firmware/efi/efivars"
@@ -32,6 +32,8 @@ class Facts:
     xen_fast_paths: bool | None = None
     linux_fast_paths: bool | None = None
     secure_boot: bool | None = None
+    installed: list[str] = field(default_factory=list)  # of pibooster-xen and pibooster-linux
+    security_warning: str | None = None
     unreadable: list[str] = field(default_factory=list)
 
     def passthrough_guests(self) -> list[toolstack.Guest]:
@@ -41,6 +43,8 @@ class Facts:
 
 def gather(machine: Machine) -> Facts:
     facts = Facts(machine.platform())
+    facts.installed = installation.packages(machine)
+    facts.security_warning = installation.security_warning(machine)
     if facts.platform.guest_type == "PV":
         _add_kernel(machine, facts)
     if facts.platform.role == "domu":
@@ -69,8 +73,9 @@ def _add_kernel(machine: Machine, facts: Facts) -> None:
         facts.linux_fast_paths = True
         for word in machine.text("proc/cmdline").partition(" -- ")[0].split():
             name, _, value = word.partition("=")
-            if name.replace("-", "_") == "xen_pv_fastpath" and value in ("on", "off"):
-                facts.linux_fast_paths = value == "on"
+            if name.replace("-", "_") == "xen_pv_fastpath":
+                # The spellings that the kernel's kstrtobool() takes as false.
+                facts.linux_fast_paths = not value.lower().startswith(("0", "n", "f", "of"))
 
 
 def _add_firmware(machine: Machine, facts: Facts) -> None:

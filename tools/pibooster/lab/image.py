@@ -67,7 +67,7 @@ def guest_image(xen_release: str) -> Path:
     return image
 
 
-def _apt_options() -> list[str]:
+def apt_options() -> list[str]:
     """mmdebstrap ignores the machine's apt configuration, so hand on how apt reaches its mirror."""
     lines = steps.capture(["apt-config", "dump"]).splitlines()
     return [f"--aptopt={line}" for line in lines if _INHERITED_APT_OPTIONS.fullmatch(line)]
@@ -79,7 +79,7 @@ def _build(suite: str, names: list[str], image: Path) -> None:
     shutil.rmtree(work, ignore_errors=True)
     steps.require_space(work, _GIB_NEEDED)
 
-    bootstrap = [host_tool("mmdebstrap"), *_BOOTSTRAP_OPTIONS, *_apt_options()]
+    bootstrap = [host_tool("mmdebstrap"), *_BOOTSTRAP_OPTIONS, *apt_options()]
     bootstrap += [f"--include={','.join(names)}", suite, "root.tar"]
     bootstrap += apt.debian_sources(suite, components=("main", "non-free"))
     pack = ["sh", "-ec", _PACK, host_tool("mke2fs")]

@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The GRUB script offers only what can boot, names the root as Debian does, and leaves the default alone."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from pibooster.build import files
+from pibooster.packaging.deb import TEMPLATES
+
+#: Stands in for GRUB's library, on a machine whose /boot is a partition and whose / is the subvolume @.
+LIBRARY = """
+make_system_path_relative_to_its_root() { [ "$1" != / ] || echo /@; }
+prepare_grub_to_access_device() { echo "search $1"; }
+uses_abstraction() { [ "$1" = /dev/null ]; }
+grub_add_tab() { cat; }
+grub_warn() { echo "$@" >&2; }
+"""
+DOM0 = "CONFIG_XEN_DOM0=y\n"
+
+
+class Host:
+    def __init__(self, root):
+        self.root = root
+        self.write("grub-mkconfig_lib", LIBRARY)
+        files.link(root / "dev/disk/by-uuid/1234", root)
+        for release, config in (("6.1.0-9", DOM0), ("6.1.0-10", DOM0), ("6.9.0-cloud", "")):
+            self.write(f"boot/config-{release}", config)
+            self.write(f"boot/vmlinuz-{release}")
+            self.write(f"boot/initrd.img-{release}")
+
+    def write(self, path, text=""):
+        files.write(self.root / path, text)
+
+    def with_xen(self):
+        self.write("boot/pibooster/xen.gz")
+        return self
+
+    def with_linux(self, suffix="", config=DOM0):
+        self.write(f"boot/pibooster/vmlinuz{suffix}")
+        self.write(f"boot/pibooster/initrd.img{suffix}")
+        self.write(f"usr/share/pibooster/linux{suffix}.config", config)
+        return self
+
+    def run(self, **variables):
+        env = {"PATH": os.defpath, "PIBOOSTER_ROOT": str(self.root), "pkgdatadir": str(self.root)}
+        env |= {"GRUB_DEVICE": "/dev/root-disk", "GRUB_DEVICE_UUID": "1234", "GRUB_DEVICE_BOOT": "/dev/boot"}
+        argv = ["sh", TEMPLATES / "grub-entries"]
+        return subprocess.run(argv, env=env | variables, capture_output=True, text=True, check=True)
+
+    def images(self):
+        """Each entry's id, and the hypervisor and kernel that it loads."""
+        entries = re.findall(r"--id (\S+) \{(.*?)^\}", self.run().stdout, re.DOTALL | re.MULTILINE)
+        return {name: re.findall(r"(?:multiboot2|module2|linux) (/\S+)", body) for name, body in entries}
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path)
+
+
+def test_no_images_no_entries(host):
+    assert host.run().stdout == ""
+
+
+def test_the_baseline_takes_debians_newest_dom0_kernel_or_our_own(host):
+    assert host.with_xen().with_linux().images() == {
+        "pibooster": ["/pibooster/xen.gz", "/pibooster/vmlinuz"],
+        "pibooster-baseline": ["/pibooster/xen-counters.gz", "/vmlinuz-6.1.0-10"],
+        "pibooster-linux": ["/pibooster/vmlinuz"],
+    }
+    assert host.with_linux("-baseline").images()["pibooster-baseline"][1] == "/pibooster/vmlinuz-baseline"
+
+
+def test_a_kernel_that_cannot_be_dom0_is_not_offered_as_one(host):
+    assert host.with_xen().with_linux(config="").images()["pibooster"][1] == "/vmlinuz-6.1.0-10"
+    assert "PiBooster (Xen only)" in host.run().stdout
+
+
+def test_a_kernel_without_its_initramfs_is_not_offered(host):
+    assert list(host.with_linux().images()) == ["pibooster-linux"]
+    (host.root / "boot/pibooster/initrd.img").unlink()
+    assert host.images() == {}
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, "root=UUID=1234 ro"),
+        ({"GRUB_DEVICE_UUID": ""}, "root=/dev/root-disk ro"),
+        ({"GRUB_DISABLE_LINUX_UUID": "true", "GRUB_DEVICE_PARTUUID": "ab"}, "root=/dev/root-disk ro"),
+        (
+            {"GRUB_DEVICE_UUID": "", "GRUB_DISABLE_LINUX_PARTUUID": "false", "GRUB_DEVICE_PARTUUID": "ab"},
+            "root=PARTUUID=ab ro",
+        ),
+        ({"GRUB_DEVICE": "/dev/null"}, "root=/dev/null ro"),  # on LVM
+        ({"GRUB_FS": "btrfs"}, "root=UUID=1234 ro rootflags=subvol=@"),
+    ],
+)
+def test_root_file_system(host, variables, expected):
+    assert re.search(r"root=.*", host.with_linux().run(**variables).stdout)[0].strip() == expected
+
+
+def test_our_options_follow_debians(host):
+    host.with_xen().with_linux()
+    host.write("etc/default/pibooster", 'PIBOOSTER_CMDLINE_XEN="x3"\nPIBOOSTER_CMDLINE_LINUX="l3"')
+    printed = host.run(
+        GRUB_CMDLINE_XEN="x1",
+        GRUB_CMDLINE_XEN_DEFAULT="x2",
+        GRUB_CMDLINE_LINUX="l1",
+        GRUB_CMDLINE_LINUX_DEFAULT="native",
+        GRUB_CMDLINE_LINUX_XEN_REPLACE_DEFAULT="l2",
+    ).stdout
+    assert [printed.count(words) for words in ("x1 x2 x3", "l1 l2 l3", "l1 native l3")] == [2, 2, 1]
+
+
+@pytest.mark.parametrize("value", ["no", "yes", "maybe"])
+def test_only_the_setting_changes_the_default(host, value):
+    host.with_xen().with_linux().write("etc/default/pibooster", f"PIBOOSTER_DEFAULT={value}")
+    done = host.run(GRUB_SAVEDEFAULT="true")
+    assert re.findall(r"\S*default\S*", done.stdout) == ['default="pibooster"'] * (value == "yes")
+    assert ("must be yes or no" in done.stderr) == (value == "maybe")
