@@ -1,0 +1,169 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The host commands and the stress tool tell the truth in each of the lab's configurations."""
+
+import json
+
+import pytest
+
+from pibooster.lab import DomuConfig
+
+AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups "
+
+
+def report(target, command):
+    return json.loads(target.run(f"pibooster {command} --json").stdout)
+
+
+def refusal(target, command):
+    result = target.run(command, check=False)
+    assert result.status == 1, result.tail()
+    return result.stderr
+
+
+def diagnosis(target, *facts):
+    doctor = report(target, "doctor")
+    assert doctor["facts"]["unreadable"] == []
+    return doctor["verdict"], *(doctor["facts"][name] for name in facts)
+
+
+def watch(target, options=""):
+    output = target.run(f"pibooster watch --json {options}").stdout
+    return [json.loads(line) for line in output.splitlines()]
+
+
+class TestPatchedStrictDom0:
+    @pytest.fixture(scope="class")
+    def lab(self, class_boot):
+        return class_boot()
+
+    def test_doctor(self, lab):
+        found = diagnosis(lab.dom0, "xen", "linux", "dom0_iommu", "firmware_iommu")
+        assert found == ("gaining", "patched", "patched", "strict", "VT-d")
+
+    def test_status_agrees_with_the_counters(self, lab):
+        before = lab.dom0.counters()
+        status = report(lab.dom0, "status")
+        lab.dom0.run("pibooster status --prometheus --output /tmp/pibooster.prom")
+        after = lab.dom0.counters()
+        key = "xen.domain.0.flushes"
+        assert 0 < before[key] <= status["xen"]["domains"]["0"]["flushes"] <= after[key]
+        assert before["ptcache.hits"] < status["cache"]["hits"] < after["ptcache.hits"]
+        assert b"\npibooster_ptcache_enabled 1\n" in lab.dom0.get("/tmp/pibooster.prom")
+
+    def test_watch_creates_no_process(self, lab):
+        """The shell's own fork for the command is all that it may cost, however many lines it prints."""
+        before = lab.dom0.counters()["ptcache.pgd.hits"]
+        lines = watch(lab.dom0, "--count 20 --interval 0.02")
+        assert len(lines) == 20
+        assert lab.dom0.counters()["ptcache.pgd.hits"] - before < len(lines)
+
+    def test_watch_sees_off_and_on(self, lab):
+        load = lab.dom0.start("pibooster stress fork --rate 5")
+        try:
+            lab.dom0.run("pibooster off")
+            [off] = watch(lab.dom0, "--count 1 --interval 2")
+        finally:
+            lab.dom0.run("pibooster on")
+        [on] = watch(lab.dom0, "--count 1 --interval 2")
+        assert load.stop().status == 143
+        assert (off["cache_enabled"], off["hits"], on["cache_enabled"]) == (False, 0, True)
+        assert on["hits"] > 0
+        assert on["flushes"] < off["flushes"]
+
+    def test_without_root(self, lab):
+        assert "run as root" in refusal(lab.dom0, AS_NOBODY + "pibooster off")
+        doctor = json.loads(lab.dom0.run(AS_NOBODY + "pibooster doctor --json").stdout)
+        assert doctor["verdict"] == "gaining"
+        assert "run as root" in doctor["facts"]["unreadable"][0]
+
+    @pytest.mark.slow
+    def test_passthrough_guest(self, lab):
+        with lab.start_domu(DomuConfig()) as domu:
+            assert diagnosis(domu, "xen", "pci_devices") == ("gaining", "patched", 1)
+            assert diagnosis(lab.dom0, "guests_with_cache") == ("gaining", [domu.domid])
+            assert watch(domu, "--count 1")[0]["flushes"] is None
+
+            def flushes():
+                domains = report(lab.dom0, f"status --domain {domu.name}")["xen"]["domains"]
+                assert list(domains) == [str(domu.domid)]
+                return domains[str(domu.domid)]["cause-type"]
+
+            domu.run("pibooster off")
+            before = flushes()
+            domu.run("pibooster stress fork --count 50")
+            assert flushes() - before >= 50
+        assert "is not running" in refusal(lab.dom0, "pibooster watch --domain 999")
+
+
+class TestStockStrictDom0:
+    @pytest.fixture(scope="class")
+    def lab(self, class_boot):
+        return class_boot(xen="stock", linux="stock")
+
+    def test_doctor(self, lab):
+        assert diagnosis(lab.dom0, "xen", "linux", "dom0_iommu") == ("would-gain", "stock", "stock", "strict")
+
+    def test_commands_say_what_is_missing(self, lab):
+        assert "stock Xen has none" in refusal(lab.dom0, "pibooster watch")
+        assert "kernel is not patched" in refusal(lab.dom0, "pibooster on")
+
+    @pytest.mark.slow
+    def test_doctor_without_root(self, lab):
+        result = lab.dom0.run(AS_NOBODY + "pibooster doctor", check=False)
+        assert (result.status, result.stderr) == (1, "")
+        assert "Could not read" in result.stdout
+
+    @pytest.mark.slow
+    @pytest.mark.parametrize("load", ["fork", "exec", "burst", "mmap"])
+    def test_each_load_causes_flushes(self, lab, load):
+        def flushes(count):
+            before = lab.traced_flushes()
+            lab.dom0.run(f"pibooster stress {load} --count {count}")
+            return lab.traced_flushes() - before
+
+        assert flushes(65) - flushes(1) >= 64 * 4  # at least one table of each level an operation
+
+    @pytest.mark.slow
+    def test_doctor_with_a_passthrough_guest(self, lab):
+        with lab.start_domu(DomuConfig(name="storage")) as domu:
+            assert diagnosis(domu, "linux", "pci_devices") == ("would-gain", "stock", 1)
+            assert any("storage" in step for step in report(lab.dom0, "doctor")["next_steps"])
+            domu.detach("nvme")
+            assert diagnosis(domu) == ("fast-paths-only",)
+            assert not any("storage" in step for step in report(lab.dom0, "doctor")["next_steps"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"dom0_iommu": "relaxed"}, ("fast-paths-only", "patched", "patched", "relaxed", "VT-d")),
+        ({"xen": "stock"}, ("would-gain", "stock", "patched", "strict", "VT-d")),
+        ({"linux": "stock"}, ("would-gain", "patched", "stock", "strict", "VT-d")),
+        ({"xen": "counters", "linux": "stock"}, ("would-gain", "counters", "stock", "strict", "VT-d")),
+        (
+            {"xen": "stock", "linux": "stock", "iommu": "amd"},
+            ("would-gain", "stock", "stock", "strict", "AMD-Vi"),
+        ),
+        (
+            {"xen": "stock", "linux": "stock", "xen_args": ("iommu=no",)},
+            ("fast-paths-only", "stock", "stock", None, "VT-d"),
+        ),
+        ({"xen": "none"}, ("no-gain", None, None, None, "VT-d")),
+    ],
+    ids=["relaxed", "stock-xen", "stock-linux", "counters", "amd", "no-iommu", "native"],
+)
+def test_doctor_is_right_where_the_cache_cannot_run(boot, settings, expected):
+    dom0 = boot(**settings).dom0
+    assert diagnosis(dom0, "xen", "linux", "dom0_iommu", "firmware_iommu") == expected
+    assert "pibooster doctor" in refusal(dom0, "pibooster on")
+
+
+@pytest.mark.slow
+def test_a_short_firefox_round_causes_a_thousand_flushes(boot):
+    lab = boot(xen="stock", linux="stock", dom0_memory_mb=2560)
+    before = lab.traced_flushes()
+    command = "pibooster stress --rounds 1 --tabs 3 --tab-interval 0 --no-sandbox --json"
+    summary = json.loads(lab.dom0.run(command, timeout=1200).stdout.splitlines()[-1])
+    assert (summary["rounds"], summary["tabs"]) == (1, 3)
+    assert lab.traced_flushes() - before >= 1000
