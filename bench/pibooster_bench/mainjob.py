@@ -134,17 +134,19 @@ def _record(writer: RunWriter, sides: Sequence[_Side], domain: str) -> None:
         writer.add(StepKey(SUITE, group, domain), setup, side.samples[domain])
 
 
-def comparison(stock: Mapping[str, Sequence[Sample]], patched: Mapping[str, Sequence[Sample]]) -> list[Table]:
+def _comparison(
+    stock: Mapping[str, Sequence[Sample]], patched: Mapping[str, Sequence[Sample]]
+) -> list[Table]:
     """The two sides' figures, given by domain: one table of flushes, and one of times."""
     rows: dict[Kind, list[tuple[str, ...]]] = {Kind.EVENTS: [], Kind.WALL_TIME: []}
     for domain, samples in stock.items():
-        for old, new in zip(samples, patched[domain], strict=True):
-            if old.time is None:
-                digits = 2 if old.kind is Kind.EVENTS else 0
-                change = f"{new.value / old.value - 1:+.{digits}%}" if old.value else ABSENT
-                rows[old.kind].append(
-                    (_DOMAINS[domain], old.metric, number(old.value), number(new.value), change)
-                )
+        after = {sample.metric: sample.value for sample in patched[domain]}
+        for sample in samples:
+            if sample.time is None:
+                old, new = sample.value, after[sample.metric]
+                digits = 2 if sample.kind is Kind.EVENTS else 0
+                change = f"{new / old - 1:+.{digits}%}" if old else ABSENT
+                rows[sample.kind].append((_DOMAINS[domain], sample.metric, number(old), number(new), change))
     captions = {
         Kind.EVENTS: "IOTLB flushes, counted by QEMU's trace",
         Kind.WALL_TIME: "lmbench, in emulated microseconds: noisy, and not hardware time",
@@ -172,7 +174,7 @@ def _plot(sides: Sequence[_Side], marks: Mapping[str, Mapping[str, float]]) -> b
 
 
 def register(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "It takes two CPUs, 8 GiB of memory and, after the build, about ten minutes."
+    parser.epilog = "It runs two emulated machines at once, and wants two idle CPUs and 8 GiB of memory."
     add = parser.add_argument
     add("--xen-release", choices=XEN_SUITES, default=DEFAULT_XEN, help="default: %(default)s")
     add(
@@ -182,7 +184,7 @@ def register(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="times to start Firefox (default: %(default)s)",
     )
-    add("--tabs", type=positive_int, default=4, metavar="N", help="tabs in each round (default: %(default)s)")
+    add("--tabs", type=positive_int, default=3, metavar="N", help="tabs in each round (default: %(default)s)")
     add("-o", "--output", type=Path, metavar="FOLDER", help="new or empty (default: one in ./bench-runs)")
     parser.set_defaults(run=_run)
 
@@ -206,7 +208,7 @@ def _run(args: argparse.Namespace) -> int:
         pair.phase("domu", "processes", lambda side: side.process_loads("domu"))
         _record(writer, sides, "domu")
 
-    for table in comparison(*(side.samples for side in sides)):
+    for table in _comparison(*(side.samples for side in sides)):
         print(f"\n{as_text(table)}")
     (folder / PLOT).write_bytes(_plot(sides, pair.marks))
     print(f"\nFlush rate over time: {folder / PLOT}\nRaw samples: {folder}")

@@ -3,7 +3,7 @@
  * Xen's shortcuts see every entry of a table:
  *
  *	fastpath_validate TABLE FIRST SECOND entries|l1tf LEVEL
- *	fastpath_validate TABLE FIRST SECOND wrprotect
+ *	fastpath_validate TABLE FIRST SECOND wrprotect|runs
  *	fastpath_validate query
  *
  * The arguments are zeroed frames with no writable mapping. Tables are built in
@@ -28,20 +28,24 @@
 #define PRIVCMD_HYPERCALL	_IOC(_IOC_NONE, 'P', 0, 6 * sizeof(uint64_t))
 
 #define PRESENT_WRITABLE	0x7
+#define RUN_LENGTH		140	/* more than twice what Xen does under one lock */
 
 static uint64_t table, targets[2];
 static int privcmd;
+static uint32_t done;	/* requests that the last hypercall finished */
 
-static int hypercall(uint64_t number, uint64_t *request, uint64_t domid)
+static int hypercall(uint64_t number, const void *requests, size_t count, uint64_t domid)
 {
-	uint64_t call[6] = { number, (uintptr_t)request, 1, 0, domid };
+	uint64_t call[6] = { number, (uintptr_t)requests, count, (uintptr_t)&done, domid };
+
+	done = 0;
 
 	return ioctl(privcmd, PRIVCMD_HYPERCALL, call) < 0 ? errno : 0;
 }
 
 static int mmuext(uint64_t command, uint64_t arg1, uint64_t arg2, uint64_t domid)
 {
-	return hypercall(HYPERVISOR_MMUEXT_OP, (uint64_t []){ command, arg1, arg2 }, domid);
+	return hypercall(HYPERVISOR_MMUEXT_OP, (uint64_t []){ command, arg1, arg2 }, 1, domid);
 }
 
 static int pin(uint64_t frame, int level)
@@ -61,7 +65,7 @@ static uint64_t slot(size_t index)
 
 static void set(size_t index, uint64_t value)
 {
-	need(!hypercall(HYPERVISOR_MMU_UPDATE, (uint64_t []){ slot(index), value }, DOMID_SELF));
+	need(!hypercall(HYPERVISOR_MMU_UPDATE, (uint64_t []){ slot(index), value }, 1, DOMID_SELF));
 }
 
 static int wrprotect(uint64_t address, uint32_t count)
@@ -165,6 +169,42 @@ static void check_wrprotect(void)
 	unpin(table);
 }
 
+/* Requests for one table, of which number @bad is forbidden and its neighbours leave a trace. */
+static void check_run(size_t bad)
+{
+	uint64_t requests[RUN_LENGTH + 1][2];
+
+	for (size_t i = 0; i <= RUN_LENGTH; i++) {
+		requests[i][0] = slot(i);
+		requests[i][1] = 0;
+	}
+	requests[bad - 1][1] = targets[0] * PAGE | PRESENT_WRITABLE;
+	requests[bad][1] = table * PAGE | PRESENT_WRITABLE;
+	requests[bad + 1][1] = targets[1] * PAGE | PRESENT_WRITABLE;
+
+	expect(hypercall(HYPERVISOR_MMU_UPDATE, requests, RUN_LENGTH + 1, DOMID_SELF),
+	       "request %zu mapped the table writable", bad);
+	expect(done == bad, "request %zu failed, but %u are reported done", bad, done);
+	expect(referenced(targets[0], 1), "request %zu was skipped", bad - 1);
+	expect(!referenced(targets[1], 1), "request %zu was done after a failure", bad + 1);
+
+	/* Nothing beyond the count is a request. */
+	requests[bad - 1][1] = 0;
+	requests[bad][1] = requests[bad + 1][1];
+	expect(!hypercall(HYPERVISOR_MMU_UPDATE, requests, bad, DOMID_SELF) && done == bad,
+	       "%u of %zu valid requests are reported done", done, bad);
+	expect(!referenced(targets[0], 1), "request %zu was skipped", bad - 1);
+	expect(!referenced(targets[1], 1), "Xen went beyond %zu requests", bad);
+}
+
+static void check_runs(void)
+{
+	need(!pin(table, 1));
+	for (size_t bad = 1; bad < RUN_LENGTH; bad++)
+		check_run(bad);
+	unpin(table);
+}
+
 int main(int argc, char **argv)
 {
 	privcmd = open("/dev/xen/privcmd", O_RDWR);
@@ -182,6 +222,8 @@ int main(int argc, char **argv)
 
 	if (!strcmp(argv[4], "wrprotect"))
 		check_wrprotect();
+	else if (!strcmp(argv[4], "runs"))
+		check_runs();
 	else if (!strcmp(argv[4], "entries") && argc == 6)
 		check_entries(atoi(argv[5]));
 	else if (!strcmp(argv[4], "l1tf") && argc == 6)

@@ -104,6 +104,10 @@ class TestFastPaths:
         with guest.checked_for_leaks():
             check(guest.lab.dom0, f"validate {spare_frames(guest)} wrprotect")
 
+    def test_a_run_of_updates_stops_at_a_forbidden_one(self, guest: Guest) -> None:
+        with guest.checked_for_leaks():
+            check(guest.lab.dom0, f"validate {spare_frames(guest)} runs")
+
 
 @pytest.mark.parametrize(
     ("settings", "answer"),

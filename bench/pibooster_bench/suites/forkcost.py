@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pibooster import build
-from pibooster_bench.groups import GROUPS, RELAXED, iommu_mode
+from pibooster_bench.groups import GROUPS, NATIVE_PATCHED, RELAXED, iommu_mode
 from pibooster_bench.profile import probe
 from pibooster_bench.profile.symbols import Symbols
 from pibooster_bench.profile.workloads import SOURCE, Workload
@@ -67,7 +67,7 @@ SUITES = (
         "forkcost",
         "instructions, hypercalls, traps and CPU TLB flushes for each fork and exec",
         _forkcost,
-        groups=(Group.NATIVE, "native-patched", Group.BASELINE, Group.CACHE, Group.PATCHED),
+        groups=(Group.NATIVE, NATIVE_PATCHED, Group.BASELINE, Group.CACHE, Group.PATCHED),
         scenarios=(_PLAIN, RELAXED, "strict+mitigations", "relaxed+mitigations"),
         platform=Platform(
             icount=True, memory_mb=_SCALING_CASES["fork-640m"].memory_mb, adjust_lab=probe.with_probe
