@@ -45,10 +45,13 @@ def switch(domain: Domain, on: bool) -> None:
 
 
 def settled_counters(lab: Lab, domain: Domain) -> dict[str, int]:
-    """Read hypfs and the trace with no flush between the two."""
+    """Read hypfs and the trace with no flush between the two.
+
+    This asks Dom0 alone, because a DomU's answer would cause a grant flush on its way.
+    """
     for _ in range(20):
         before = lab.traced_flushes()
-        counters = domain.counters()
+        counters = lab.dom0.counters() | lab.traced_counters(domain)
         if counters["qemu.total.flushes"] == before:
             return counters
     pytest.fail("an idle machine keeps flushing its IOTLB")
