@@ -33,7 +33,8 @@ def watch(target, options=""):
 
 class TestPatchedStrictDom0:
     @pytest.fixture(scope="class")
-    def lab(self, class_boot):
+    @classmethod
+    def lab(cls, class_boot):
         return class_boot()
 
     def test_doctor(self, lab):
@@ -97,7 +98,8 @@ class TestPatchedStrictDom0:
 
 class TestStockStrictDom0:
     @pytest.fixture(scope="class")
-    def lab(self, class_boot):
+    @classmethod
+    def lab(cls, class_boot):
         return class_boot(xen="stock", linux="stock")
 
     def test_doctor(self, lab):
