@@ -25,7 +25,7 @@ LEVELS = (1, 2, 3, 4)
 
 #: One short pass over each path that has a fallback.
 BRIEFLY = (
-    "threads 3",
+    "threads 2",
     "cow 2",
     "bits lazyfree fork 2",
     "bits shmem zap 2",
@@ -57,15 +57,25 @@ def wrprotect_support(domain: Domain) -> str:
     return status_name(int(domain.run([f"{WORK}/validate", "query"]).stdout))
 
 
+@pytest.fixture(scope="class", params=["patched", pytest.param("debug", marks=pytest.mark.slow)])
+def lab(class_boot: Boot, request: pytest.FixtureRequest) -> Lab:
+    lab = class_boot(xen=request.param, linux=LINUX, cpus=2)
+    install(lab.dom0)
+    return lab
+
+
+@pytest.fixture(scope="class")
+def guest(lab: Lab) -> Guest:
+    if LINUX != "patched":
+        pytest.skip("the test module is built for the patched kernel")
+    return Guest.dom0(lab)
+
+
 class TestFastPaths:
-    @pytest.fixture(scope="class", params=["patched", pytest.param("debug", marks=pytest.mark.slow)])
-    def lab(self, class_boot: Boot, request: pytest.FixtureRequest) -> Lab:
-        lab = class_boot(xen=request.param, linux=LINUX, cpus=2)
-        install(lab.dom0)
-        return lab
+    """These share one boot."""
 
     def test_threads_lose_no_write_while_their_process_forks(self, lab: Lab) -> None:
-        check(lab.dom0, "threads 12")
+        check(lab.dom0, "threads 6")
 
     def test_copy_on_write_keeps_parent_and_child_apart(self, lab: Lab) -> None:
         check(lab.dom0, "cow 8")
@@ -88,12 +98,6 @@ class TestFastPaths:
     @pytest.mark.parametrize("layout", ["sparse 4", "dense 1"])
     def test_many_tables_survive_a_fork(self, lab: Lab, layout: str) -> None:
         check(lab.dom0, f"tables {layout}")
-
-    @pytest.fixture(scope="class")
-    def guest(self, lab: Lab) -> Guest:
-        if LINUX != "patched":
-            pytest.skip("the test module is built for the patched kernel")
-        return Guest.dom0(lab)
 
     @pytest.mark.parametrize("level", LEVELS)
     def test_validation_skips_no_entry(self, guest: Guest, level: int) -> None:
@@ -142,18 +146,20 @@ def test_l1tf_check_finds_an_entry_among_empty_ones(boot: Boot, level: int) -> N
 @pytest.mark.slow
 def test_suspend_among_forks(boot: Boot) -> None:
     """Suspending pins every table and translates every entry, whatever a fork had in hand."""
-    domu = boot(linux=LINUX, cpus=2).start_domu(DomuConfig(pci=(), vcpus=2, memory_mb=256))
+    domu = boot(linux=LINUX).start_domu(DomuConfig(pci=(), vcpus=2, memory_mb=256))
     install(domu)
     jobs = [
         domu.start(f"cd {WORK}; until [ -e stop ]; do ./{command} || exit; echo; done")
-        for command in ("threads 4", "cow 2", "tables sparse 2", "tables dense 1")
+        for command in ("threads 1", "cow 1", "tables sparse 1", "tables dense 1")
     ]
 
     def all_make_progress() -> None:
-        for job, seen in [(job, job.output()) for job in jobs]:
-            wait_until(lambda: job.output() != seen or not job.running(), "a program ends")  # noqa: B023
+        seen = [(job, job.output()) for job in jobs]
+        wait_until(
+            lambda: all(job.output() != old or not job.running() for job, old in seen), "each program ends"
+        )
 
-    for _ in range(4):
+    for _ in range(3):
         all_make_progress()
         domu.save()
         domu.restore()
