@@ -40,11 +40,13 @@ def until(condition):
 
 class TestXen:
     @pytest.fixture(scope="class")
-    def lab(self, class_boot):
+    @classmethod
+    def lab(cls, class_boot):
         return class_boot(**STOCK)
 
     @pytest.fixture(scope="class")
-    def domu(self, lab):
+    @classmethod
+    def domu(cls, lab):
         return lab.start_domu()
 
     def test_dom0_is_strict_pv(self, lab, xen_release):
