@@ -23,7 +23,7 @@ BUSY_SETTINGS = {
     "lead-in": Setting(2, 300, "seconds of load before a benchmark starts and dyn switches", minimum=0),
 }
 
-_START_TIMEOUT = 600.0
+_START_TIMEOUT = 1800.0
 _STOP_GRACE = 180.0  # an emulated Firefox is slow to quit
 _POLL_SECONDS = 0.25
 

@@ -43,12 +43,12 @@ def _debian_cpu(context: Context) -> Iterator[Sample]:
     text = context.put("text", _text(scale << 17))
     proteins = _proteins(50 * scale)
     query, database = context.put("query.fa", proteins[0]), context.put("database.fa", "".join(proteins))
-    moves = str(min(2 * scale, 100))
+    level, moves = str(min(scale, 10)), str(min(2 * scale, 100))
     commands = {
         ("bzip2", "bzip2"): ["-9", "--keep", "--force", text],
         ("xz", "xz-utils"): ["-3", "--threads=1", "--keep", "--force", text],
         ("perl", "perl"): ["-e", _WORD_COUNT, text],
-        ("gnugo", "gnugo"): ["--quiet", "--seed", "1", "--benchmark", moves],
+        ("gnugo", "gnugo"): ["--quiet", "--seed", "1", "--level", level, "--benchmark", moves],
         ("phmmer", "hmmer"): ["--cpu", "0", "--seed", "1", "-o", "/dev/null", query, database],
     }
     cases = [

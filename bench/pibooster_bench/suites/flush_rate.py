@@ -59,11 +59,12 @@ def _flush_rate(context: Context) -> Iterator[Sample]:
 
 
 def seconds_to_zero(intervals: Sequence[tuple[float, int]]) -> float | None:
-    """When the first quiet spell began, given each second's end and flushes since the switch."""
-    began, quiet = 0.0, 0
+    """When the first quiet spell began, given each interval's end and flushes since the switch."""
+    began = 0.0
     for end, flushes in intervals:
-        began, quiet = (end, 0) if flushes else (began, quiet + 1)
-        if quiet == _QUIET_SECONDS:
+        if flushes:
+            began = end
+        elif end - began >= _QUIET_SECONDS:
             return began
     return None
 
@@ -129,7 +130,7 @@ SUITES = (
         repeats=_ONCE,
         settings={
             "seconds": Setting(18, 1800, "length of the busy state"),
-            "samples": Setting(6, 30, "intervals in that time; one more, idle, comes first", minimum=6),
+            "samples": Setting(6, 30, "intervals in that time; one more, idle, comes first"),
         },
     ),
     Suite(

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Mapping
 
@@ -51,7 +52,8 @@ class Series:
 
     def advance(self) -> dict[str, int]:
         """Wait for the end of the next interval, and return how much each counter grew in it."""
-        self._ticks += 1
+        # A tick that has passed is skipped: catching up would make intervals of no length.
+        self._ticks = max(self._ticks + 1, math.ceil(self.now() / self._interval))
         time.sleep(max(0.0, self._ticks * self._interval - self.now()))
         before, self.counters = self.counters, self._system.counters()
         self.time = self.now()
