@@ -36,6 +36,7 @@ READ_ONLY_STRUCT = 1
 #: One stays in Dom0, and the other goes to the DomU.
 TWO_DEVICES = ("edu", "edu-peer")
 TABLE_LEVELS = ("pte", "pmd", "pud", "pgd", "user_pgd")
+RACE_TIMEOUT = 1800
 RACE_STEPS = ("mark", "unmark", "pin", "unpin", "map", "grant", "exchange", "balloon")
 
 #: What Xen and QEMU log when the IOMMU stops a device.
@@ -126,6 +127,9 @@ class Guest:
 
     def _call(self, command: str, *numbers: int) -> list[int]:
         self.target.put(PROC, " ".join([command, *map(str, numbers)]).encode(), 0o600)
+        return self._reply(command)
+
+    def _reply(self, command: str) -> list[int]:
         status, *results = map(int, self.target.get(PROC).split())
         if status:
             raise RuntimeError(f"the module's {command} command failed with {status_name(status)}")
@@ -236,7 +240,10 @@ class Guest:
 
     def race(self, seed: int, steps: int, frames: Sequence[int]) -> tuple[dict[str, Tally], list[int]]:
         """Run `steps` random steps on each of two vCPUs. Return the tallies and the frames now held."""
-        numbers = self._call("race", seed, steps, self.domid, *frames)
+        # From a process of its own: the lab takes an agent that is busy for minutes for a hang.
+        words = " ".join(map(str, [seed, steps, self.domid, *frames]))
+        self.target.run(f"echo race {words} >{PROC}", timeout=RACE_TIMEOUT)
+        numbers = self._reply("race")
         tallies = {step: Tally(*numbers[3 * i : 3 * i + 3]) for i, step in enumerate(RACE_STEPS)}
         return tallies, numbers[3 * len(RACE_STEPS) :]
 
@@ -270,7 +277,7 @@ class Guest:
         return self._call("marked", *frames)
 
     def cached(self, *among: int) -> list[int]:
-        """Return frames that sit in the cache: those of `among`, or else any, up to 256."""
+        """Return frames that sit in the cache: those of `among`, or else a sample of all."""
         return self._call("cached", *among)
 
     def claim(self, frames: Sequence[int]) -> list[int]:

@@ -42,8 +42,8 @@ def warm_tables(guest: Guest) -> Iterator[dict[str, int]]:
     """Yield a live table of each level, whose frame the device wrote to before the cache took it."""
     for _ in range(5):
         block = guest.bait()
+        guest.set("cached_pages", 0)  # this may flush the whole IOTLB, so it comes first
         guest.warm(*block)
-        guest.set("cached_pages", 0)
         guest.drop_bait()
         with guest.processes(PROCESSES) as processes:
             found = {
@@ -131,16 +131,13 @@ def test_an_unmarked_frame_is_closed_by_its_promotion(guest: Guest) -> None:
     assert guest.device_reaches(frame) == [frame], LOST
 
 
-def test_a_marked_frame_that_a_grant_reopened_is_closed_by_its_promotion(guest: Guest) -> None:
-    """Invariant 1: a guest can open a marked frame behind the mark's back, by a grant to itself."""
+def test_a_grant_to_itself_does_not_open_a_marked_frame(guest: Guest) -> None:
+    """Grant mappings are the other way into an IOMMU context, and they don't look at the mark."""
     (frame,) = guest.alloc()
     guest.mark(frame)
+
     with guest.granted(frame, to=guest):
-        guest.warm(frame)
-
-    guest.promote(frame)
-
-    assert guest.device_reaches(frame) == [], OPEN
+        assert guest.device_reaches(frame) == [], OPEN
 
 
 def test_the_gdt_is_closed(guest: Guest) -> None:

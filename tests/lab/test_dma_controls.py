@@ -16,12 +16,6 @@ def without_flush(module_boot, xen_release: str) -> Domains:
     return Domains(module_boot(xen=xen, devices=TWO_DEVICES))
 
 
-@pytest.fixture(scope="module")
-def without_unmark(module_boot) -> Domains:
-    linux = build.linux("patched", extra_patches=(PATCHES / "linux-release-without-unmark.patch",))
-    return Domains(module_boot(linux=linux, devices=TWO_DEVICES))
-
-
 @pytest.mark.parametrize(
     ("test", "arguments"),
     [
@@ -35,10 +29,16 @@ def without_unmark(module_boot) -> Domains:
 def test_a_missing_flush_is_noticed(without_flush, domain: str, test, arguments) -> None:
     """If the lab's IOTLB forgot translations by itself, the warm tests would show nothing."""
     with pytest.raises(AssertionError, match=test_dma.OPEN):
-        test(without_flush[domain], *arguments)
+        for _ in range(3):  # a flush that something else asks for can hide the missing one
+            test(without_flush[domain], *arguments)
 
 
-def test_a_missing_unmark_is_noticed(without_unmark, domain: str) -> None:
+def test_a_missing_unmark_is_noticed(boot, domain: str) -> None:
     """If the test got hold of pages that were never marked, it would show nothing."""
+    linux = build.linux("patched", extra_patches=(PATCHES / "linux-release-without-unmark.patch",))
+    lab = boot(linux=linux, devices=TWO_DEVICES)
+    lab.expect(r"I/O error, dev |EXT4-fs error")  # such a kernel loses its disk's DMA too
+    guest = Domains(lab)[domain]
+
     with pytest.raises(AssertionError, match=test_dma.LOST):
-        test_dma.test_a_page_that_the_cache_gave_back_is_open(without_unmark[domain], "cached_pages")
+        test_dma.test_a_page_that_the_cache_gave_back_is_open(guest, "cached_pages")

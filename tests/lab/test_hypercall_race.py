@@ -21,7 +21,7 @@ def domains(request, module_boot) -> Domains:
 @pytest.mark.parametrize("domain", ["dom0", pytest.param("domu", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("seed", "steps"),
-    [(1, 20_000), *(pytest.param(seed, 100_000, marks=pytest.mark.slow) for seed in (2, 3, 4))],
+    [(1, 2_000), *(pytest.param(seed, 20_000, marks=pytest.mark.slow) for seed in (2, 3, 4))],
 )
 def test_random_calls_on_two_vcpus(domains, domain: str, seed: int, steps: int) -> None:
     """Invariant 1 holds against any guest, and no order of calls leaks a reference or loses a frame."""

@@ -5,7 +5,7 @@ import re
 
 from frametest import Guest, wait_until
 
-from pibooster.lab import Lab
+from pibooster.lab import DomuConfig, Lab
 
 #: Reads a page in every 2 MiB of a large mapping, for one table each.
 MAKE_TABLES = """
@@ -27,7 +27,8 @@ def domids(lab: Lab) -> list[int]:
 
 def test_destroying_a_domain_with_a_full_cache_returns_all_its_memory(boot) -> None:
     """Invariant 2: marks hold no reference, and don't pass to the frames' next owner."""
-    lab = boot(devices=("edu-peer",))
+    # With room for just one guest, the second has to take the first one's frames.
+    lab = boot(devices=("edu-peer",), dom0_memory_mb=512, memory_mb=512 + DomuConfig.memory_mb + 64)
     free = free_mib(lab)
     first = Guest.domu(lab)
     cap = first.setting("max_pages")

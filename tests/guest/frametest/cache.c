@@ -12,6 +12,9 @@
 #define REFILL_ORDER	6
 #define REFILL_PAGES	(1 << REFILL_ORDER)
 
+/* So that one reply spans a full cache. */
+#define SAMPLE_STRIDE	8
+
 static struct page *bait;
 
 static bool is_marked(struct page *page)
@@ -99,7 +102,7 @@ static bool is_cached(struct page *page)
 	return page && is_marked(page) && !page_ref_count(page);
 }
 
-/* cached [FRAME...] -> FRAME...: marked pages that nobody uses, listed or any */
+/* cached [FRAME...] -> FRAME...: marked pages that nobody uses, listed or a sample */
 int ft_cmd_cached(struct ft_call *call)
 {
 	unsigned long i;
@@ -110,7 +113,7 @@ int ft_cmd_cached(struct ft_call *call)
 	if (call->nr_in)
 		return 0;
 
-	for (i = 0; i < xen_max_p2m_pfn && call->nr_out < FT_MAX_WORDS; i++)
+	for (i = 0; i < node_end_pfn(0) && call->nr_out < FT_MAX_WORDS; i += SAMPLE_STRIDE)
 		if (is_cached(pfn_to_online_page(i)))
 			ft_reply(call, pfn_to_mfn(i));
 	return 0;

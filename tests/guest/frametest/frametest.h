@@ -92,6 +92,7 @@ int ft_cmd_drop_bait(struct ft_call *call);
 int ft_cmd_dma(struct ft_call *call);		/* edu.c */
 int ft_cmd_race(struct ft_call *call);		/* race.c */
 
+int ft_edu_init(void);
 void ft_hold(struct page *page);
 struct page *ft_held(unsigned long mfn);
 int ft_reset(struct page *page);

@@ -44,7 +44,7 @@ static const struct {
 	{ "claim", ft_cmd_claim, 1 },
 	{ "bait", ft_cmd_bait, 0 },
 	{ "drop-bait", ft_cmd_drop_bait, 0 },
-	{ "dma", ft_cmd_dma, 1 },
+	{ "dma", ft_cmd_dma, 0 },
 	{ "race", ft_cmd_race, 4 },
 };
 
@@ -122,6 +122,8 @@ static int __init ft_init(void)
 {
 	if (!xen_pv_domain())
 		return -ENODEV;
+	if (ft_edu_init())
+		return -ENOMEM;
 	return proc_create("frametest", 0600, NULL, &ft_ops) ? 0 : -ENOMEM;
 }
 module_init(ft_init);

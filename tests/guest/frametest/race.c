@@ -115,7 +115,7 @@ static enum outcome step_map(struct slot *slot)
 	return judge_access("a writable mapping", slot->pinned, rc);
 }
 
-/* A grant to ourselves changes our own IOMMU context behind the mark's back. */
+/* A grant to ourselves takes the same references as another domain's would. */
 static enum outcome step_grant(struct slot *slot, u32 dice)
 {
 	unsigned long mfn = ft_mfn(slot->page);
