@@ -33,6 +33,18 @@ static inline void *map_fresh(size_t size, int flags)
 	return p;
 }
 
+/* Reading maps the zero page, so this costs tables and nothing else. */
+static inline void *map_tables(unsigned long count)
+{
+	char *p = map_fresh(count * PTE_SPAN, MAP_NORESERVE);
+
+	madvise(p, count * PTE_SPAN, MADV_NOHUGEPAGE);
+	for (unsigned long i = 0; i < count; i++)
+		if (__atomic_load_n(p + i * PTE_SPAN, __ATOMIC_RELAXED))
+			errx(1, "fresh memory under table %lu is not zero", i);
+	return p;
+}
+
 static inline int progress_open(const char *path)
 {
 	int fd = open(path, O_WRONLY | O_CLOEXEC);

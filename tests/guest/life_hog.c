@@ -11,17 +11,6 @@
 
 #include "life.h"
 
-/* Reading maps the zero page, so this costs tables and nothing else. */
-static void take_tables(unsigned long count)
-{
-	char *p = map_fresh(count * PTE_SPAN, MAP_NORESERVE);
-
-	madvise(p, count * PTE_SPAN, MADV_NOHUGEPAGE);
-	for (unsigned long i = 0; i < count; i++)
-		if (__atomic_load_n(p + i * PTE_SPAN, __ATOMIC_RELAXED))
-			errx(1, "fresh memory under table %lu is not zero", i);
-}
-
 static void take_memory(unsigned long mib)
 {
 	while (mib--)
@@ -44,7 +33,7 @@ int main(int argc, char **argv)
 
 	fd = argc == 4 ? progress_open(argv[3]) : -1;
 	if (!strcmp(argv[1], "tables"))
-		take_tables(amount);
+		map_tables(amount);
 	else
 		take_memory(amount);
 	while (fd >= 0 && progress(fd, amount))

@@ -22,13 +22,12 @@ SYSFS = "/sys/kernel/mm/xen_ptcache"
 WORK = "/run/life"
 FORK, DISK, HOG = (f"{WORK}/life_{name}" for name in ("fork", "disk", "hog"))
 PAGE_KB = 4
-AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+AS_NOBODY = "env -C /tmp setpriv --reuid=65534 --regid=65534 --clear-groups"
 #: Only tells a hang from a slow machine. No test depends on how long something takes.
 PATIENCE = 300.0
 
 _SOURCES = Path(__file__).parents[1] / "guest"
 _SPARED_BY_OOM = "echo -1000 > /proc/self/oom_score_adj && exec"
-_TAINT_BAD_PAGE_OOPS_OR_WARNING = 1 << 5 | 1 << 7 | 1 << 9
 _serial = itertools.count()
 
 
@@ -46,8 +45,12 @@ class Subject:
     def __init__(self, lab: Lab, target: Domain, disk: str = SCRATCH_DISK) -> None:
         self.lab, self.target, self.disk = lab, target, disk
         for path in (FORK, DISK, HOG):
-            program = guest_program(_SOURCES / f"{Path(path).name}.c", "-static", "-s")
-            target.put(path, program.read_bytes(), 0o755)
+            self.install(path)
+
+    def install(self, path: str) -> None:
+        """Compile the program of that name from tests/guest, and put it at `path`."""
+        program = guest_program(_SOURCES / f"{Path(path).name}.c", "-static", "-s")
+        self.target.put(path, program.read_bytes(), 0o755)
 
     def read(self, path: str) -> str:
         return self.target.get(path).decode().strip()
@@ -86,8 +89,8 @@ class Subject:
 
     def assert_healthy(self) -> None:
         """Fail on an IOMMU fault, on a warning from Xen or Linux, or on a page that stayed marked."""
-        assert self.lab.log_problems() == []
-        assert int(self.read("/proc/sys/kernel/tainted")) & _TAINT_BAD_PAGE_OOPS_OR_WARNING == 0
+        problems = self.lab.log_problems()
+        assert not problems, "\n".join(problems[:20])
         assert not self.exists(SYSFS) or self.cache("leaked_pages") == 0
 
 

@@ -108,6 +108,10 @@ def provide_virtual_disk(lab: Lab, content: bytes = bytes(5 << 20)) -> None:
 
 def start_movable_guest(lab: Lab, vcpus: int = 1) -> Subject:
     """Start a DomU that has an IOMMU context but no device, and whose load uses a virtual disk."""
+    if vcpus > 1:
+        # Linux's xen_arch_suspend(), which the patches don't touch, shuts down the other vCPUs' timers
+        # while they still run. One that goes idle just then warns, once and harmlessly.
+        lab.expect(r"WARNING: .* at kernel/time/clockevents\.c:\d+ clockevents_switch_state")
     provide_virtual_disk(lab)
     config = DomuConfig(
         vcpus=vcpus,

@@ -56,6 +56,7 @@ def _x86(name: str, *sources: str, flags: tuple[str, ...] = ()) -> Selftest:
 
 # Left out: what needs huge pages, protection keys, AMX, LAM, shadow stacks or NUMA, which a PV guest
 # lacks, and what needs 32-bit programs, KSM, soft-dirty bits or a test driver, which the lab's kernel lacks.
+# Too large for the lab: virtual_address_range (1 GiB of tables) and syscall_numbering (many minutes).
 SELFTESTS = (
     _mm("cow"),
     _mm("droppable"),
@@ -77,7 +78,6 @@ SELFTESTS = (
     _mm("uffd-stress", "anon", "2", "4", sources=("uffd-common.c",)),
     _mm("uffd-stress", "shmem", "2", "4", sources=("uffd-common.c",)),
     _mm("uffd-unit-tests", sources=("uffd-common.c",)),
-    _mm("virtual_address_range"),
     _x86("check_initial_reg_state", flags=("-Wl,-ereal_start", "-static")),
     _x86("corrupt_xstate_header"),
     _x86("fsgsbase"),
@@ -93,7 +93,6 @@ SELFTESTS = (
     _x86("single_step_syscall"),
     _x86("syscall_arg_fault"),
     _x86("syscall_nt"),
-    _x86("syscall_numbering"),
     _x86("sysret_rip", "clang_helpers_64.S"),
     _x86("sysret_ss_attrs", "thunks.S"),
     _x86("test_mremap_vdso"),
@@ -102,6 +101,8 @@ SELFTESTS = (
 
 
 def passed_cases(result: Result) -> set[str]:
-    """Name what passed: the program as a whole, and each numbered case that it did not skip."""
+    """Name what passed: the program as a whole, and each case, in the three forms that they print."""
     cases = {f"case {n}" for n in re.findall(r"^ok (\d+)\b(?!.*# SKIP)", result.stdout, re.M)}
+    cases |= set(re.findall(r"^Testing (.*)\.\.\. done$", result.stdout, re.M))
+    cases |= {f"[OK] number {n + 1}" for n in range(result.stdout.count("[OK]"))}
     return cases | {"exit status"} if result.status == 0 else cases

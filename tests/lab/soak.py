@@ -19,6 +19,7 @@ MINUTES = float(os.environ.get("PIBOOSTER_SOAK_MINUTES", "30"))
 PROCESSES = int(os.environ.get("PIBOOSTER_SOAK_PROCESSES", "100000"))
 SEED = int(os.environ.get("PIBOOSTER_SOAK_SEED", "1"))
 XEN = os.environ.get("PIBOOSTER_SOAK_XEN", "patched")
+CPUS = int(os.environ.get("PIBOOSTER_SOAK_CPUS", "2"))
 
 #: Events cost far more than processes, so spread them thinly: each comes about four times.
 PROCESSES_BETWEEN_EVENTS = max(PROCESSES // 44, 20)
@@ -88,7 +89,7 @@ class Soak:
 
 
 def test_soak(boot):
-    lab = boot(xen=XEN, linux=LINUX, cpus=2)
+    lab = boot(xen=XEN, linux=LINUX, cpus=CPUS)
     soak = Soak(events.start_movable_guest(lab, vcpus=2))
     shuffler = random.Random(SEED)
     waiting: list[str] = []
@@ -111,6 +112,7 @@ def test_soak(boot):
     summary = {
         "Xen": f"{lab.xen.version}, {XEN}, patches {lab.xen.patch_hash}",
         "Linux": f"{lab.linux.version}, {LINUX}, patches {lab.linux.patch_hash}",
+        "emulated CPUs": CPUS,
         "minutes": f"{soak.minutes():.1f}",
         "processes checked": f"{processes:,}",
         "MiB checked, NVMe load": f"{soak.device_bytes >> 20:,}",

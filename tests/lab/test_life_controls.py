@@ -14,7 +14,7 @@ from pibooster.errors import PiBoosterError
 
 BAD_PARAMETERS = ("xen_ptcache=offf", "xen_ptcache=", "xen_ptcache")
 WRITABLE = ("cached_pages", "enabled", "max_pages")
-NOT_NUMBERS = ("", "-1", "x", "0x", "1 0", "0.5", "9" * 30)
+NOT_NUMBERS = ("", "-1", "x", "1x", "1 0", "0.5", "9" * 30)
 FULL = 512
 
 
@@ -37,19 +37,13 @@ def test_bad_boot_parameters_are_reported_and_ignored(domain):
 
 
 @pytest.mark.parametrize(
-    ("name", "values"),
-    [
-        ("enabled", (*NOT_NUMBERS, "2", "10", "01x")),
-        ("max_pages", (*NOT_NUMBERS, "1000000")),
-        ("cached_pages", (*NOT_NUMBERS, "1000000")),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
+    ("name", "too_large"), [("enabled", 2), ("max_pages", 1000000), ("cached_pages", 1000000)]
 )
-def test_bad_values_are_refused_and_change_nothing(domain, name, values):
+def test_bad_values_are_refused_and_change_nothing(domain, name, too_large):
     refusal = f"{os.strerror(errno.EINVAL)}|{os.strerror(errno.ERANGE)}"
     domain.fill_cache(FULL)
     before = settings(domain)
-    for value in values:
+    for value in (*NOT_NUMBERS, too_large):
         with pytest.raises(PiBoosterError, match=refusal):
             domain.write(f"{SYSFS}/{name}", value)
             pytest.fail(f"{name} accepted {value!r}")

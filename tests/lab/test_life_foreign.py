@@ -7,6 +7,8 @@ real machine. A test of which nothing passes on stock is reported as skipped.
 
 from __future__ import annotations
 
+import re
+
 import pytest
 from life import AS_NOBODY, LINUX, WORK, Subject
 from selftests import SELFTESTS, passed_cases
@@ -30,7 +32,7 @@ STRESSORS = {
 def machines(module_boot):
     """A strict Dom0 on stock Xen and Linux, and one on patched."""
     labs = [
-        module_boot(xen=xen, linux=linux, cpus=2, dom0_memory_mb=512)
+        module_boot(xen=xen, linux=linux, xen_args=("dom0_max_vcpus=2",), dom0_memory_mb=512)
         for xen, linux in (("stock", "stock"), ("patched", LINUX))
     ]
     return [Subject(lab, lab.dom0) for lab in labs]
@@ -49,7 +51,9 @@ def test_selftest(machines, selftest):
         domain.target.put(path, program, 0o755)
     command = " ".join((path, *selftest.args))
 
-    expected = passed_cases(run(stock, command))
+    yardstick = run(stock, command)
+    expected = passed_cases(yardstick)
+    print(f"on stock: status {yardstick.status}, {len(expected)} passed\n{yardstick.tail()}")
     hits = patched.cache("pte/hits")
     result = run(patched, command)
     patched.assert_healthy()
@@ -66,7 +70,7 @@ def test_stress_ng(machines, stressor):
     for domain in machines:
         result = run(domain, command)
         assert result.status == 0, result.tail()
-        assert f"1 {stressor}" in result.stderr or f"2 {stressor}" in result.stderr, result.tail()
+        assert re.search(rf"\] {stressor} +[1-9]", result.stdout + result.stderr), result.tail()
         domain.assert_healthy()
 
 

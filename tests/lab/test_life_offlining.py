@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 
 MEMORY = "/sys/devices/system/memory"
 KPF_MARKED = 1 << 42  # KPF_ARCH_3
+OFFLINER = f"{WORK}/life_offline"
 FULL = 2048
 
 
@@ -33,8 +34,8 @@ class Block:
         self.state = guest.target.run(find).stdout.strip()
         self.number = int(self.state.split("/")[-2].removeprefix("memory"))
 
-    def online(self, how: str) -> None:
-        self.guest.write(self.state, how)
+    def online_movable(self) -> None:
+        self.guest.write(self.state, "online_movable")
         current = f"{events.BALLOON}/info/current_kb"
         wait_until(lambda: int(self.guest.read(current)) == self.full_kb, "Xen has filled the block")
 
@@ -61,7 +62,7 @@ def guest(boot):
 def test_movable_memory_is_never_cached(guest):
     with busy(guest) as load:
         block = Block(guest)
-        block.online("online_movable")
+        block.online_movable()
         guest.fill_cache(FULL)
         load.advance()
         assert block.marked_pages() == 0
@@ -70,11 +71,23 @@ def test_movable_memory_is_never_cached(guest):
 
 
 def test_a_block_that_holds_cached_pages_goes_offline(guest):
-    """The load is left out until the block is gone: its own tables in there would rightly pin it."""
-    block = Block(guest)
-    block.online("online_kernel")
-    guest.fill_cache(FULL)
-    assert block.marked_pages() > 0
-    block.offline()
+    """The load is left out until the block is gone: its own tables in there would rightly pin it.
+
+    So would a stray kernel allocation, which can't be ruled out. Hence the further attempts, each
+    with a new block. A cache that held on to its pages would fail them all.
+    """
+    guest.install(OFFLINER)
+    guest.set_cache("max_pages", 2 * FULL)
+    for _ in range(3):
+        guest.set_cache("cached_pages", 0)
+        block = Block(guest)
+        result = guest.target.run(
+            f"{OFFLINER} {block.number} {block.pages} {block.full_kb} {FULL}", check=False
+        )
+        assert result.status in (0, 1), result.tail()
+        if result.status == 0:
+            break
+    assert guest.read(block.state) == "offline"
+    assert int(result.stdout) > 0, "the block held no cached page"
     with busy(guest) as load:
         load.assert_saving()

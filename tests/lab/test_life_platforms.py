@@ -36,7 +36,8 @@ def assert_cannot_enable(domain):
     [
         pytest.param({}, id="vtd", marks=slow),
         pytest.param({"caching_mode": True}, id="vtd-caching-mode", marks=slow),
-        pytest.param({"iommu": "amd"}, id="amd-vi"),
+        # With 1 GiB or less, Xen makes an AMD-Vi table too shallow to map Dom0's devices.
+        pytest.param({"iommu": "amd", "memory_mb": 1280}, id="amd-vi"),
     ],
 )
 def test_both_patched(dom0, config):
