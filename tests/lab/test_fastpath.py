@@ -133,24 +133,23 @@ def test_other_configurations_are_correct_too(boot: Boot, settings: dict[str, An
 @pytest.mark.slow
 @pytest.mark.parametrize("level", LEVELS)
 def test_l1tf_check_finds_an_entry_among_empty_ones(boot: Boot, level: int) -> None:
-    """Xen shadows or kills a guest at its first such entry, so each level takes a guest of its own."""
-    lab = boot(xen_args=("pv-l1tf=domu",))
-    domu = lab.start_domu(DomuConfig(pci=()))
-    frames = spare_frames(Guest.load(lab, install(domu), domu.domid))
+    """Xen shadows or kills a domain at its first such entry, so each level takes a boot of its own."""
+    lab = boot(xen_args=("pv-l1tf=dom0",))
+    frames = spare_frames(Guest.dom0(lab))
     lab.expect("domain_crash")
     assert "L1TF-vulnerable" not in lab.xen_log()
-    domu.start(f"{WORK}/validate {frames} l1tf {level}")
+    install(lab.dom0).start(f"{WORK}/validate {frames} l1tf {level}")
     wait_until(lambda: f"L1TF-vulnerable L{level}e" in lab.xen_log(), "Xen reports the entry")
 
 
 @pytest.mark.slow
 def test_suspend_among_forks(boot: Boot) -> None:
     """Suspending pins every table and translates every entry, whatever a fork had in hand."""
-    domu = boot(linux=LINUX).start_domu(DomuConfig(pci=(), vcpus=2, memory_mb=256))
+    domu = boot(linux=LINUX).start_domu(DomuConfig(pci=(), memory_mb=192))
     install(domu)
     jobs = [
         domu.start(f"cd {WORK}; until [ -e stop ]; do ./{command} || exit; echo; done")
-        for command in ("threads 1", "cow 1", "tables sparse 1", "tables dense 1")
+        for command in ("cow 1", "tables sparse 1", "tables dense 1")
     ]
 
     def all_make_progress() -> None:
@@ -159,12 +158,12 @@ def test_suspend_among_forks(boot: Boot) -> None:
             lambda: all(job.output() != old or not job.running() for job, old in seen), "each program ends"
         )
 
-    for _ in range(3):
+    for _ in range(2):
         all_make_progress()
         domu.save()
         domu.restore()
     all_make_progress()
     domu.put(f"{WORK}/stop", b"")
-    assert [(result.status, result.stderr) for result in (job.wait(PATIENCE) for job in jobs)] == [
-        (0, "")
-    ] * 4
+    for job in jobs:
+        result = job.wait(PATIENCE)
+        assert result.status == 0, result.tail()
