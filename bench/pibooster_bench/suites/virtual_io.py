@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pibooster_bench.groups import RELAXED
 from pibooster_bench.results import Group, Sample
@@ -18,7 +19,7 @@ def _virtual_io(context: Context) -> Iterator[Sample]:
         yield from run_cases(context, cases, count_flushes=True)
 
 
-SUITES = with_instruction_twin(
+_TIMED, _COUNTED = with_instruction_twin(
     Suite(
         "virtual-io",
         "a DomU's virtual disk and network under a relaxed, a strict and a patched strict Dom0",
@@ -32,3 +33,5 @@ SUITES = with_instruction_twin(
     ),
     fio.FIXED_WORK | netperf.FIXED_WORK,
 )
+# Booting two domains under icount, three times over, is too slow for the quick profile.
+SUITES = (_TIMED, replace(_COUNTED, repeats=replace(_COUNTED.repeats, quick=0)))
