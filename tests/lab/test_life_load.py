@@ -29,6 +29,6 @@ def test_the_sweep_finds_pages_that_stayed_marked(boot):
     guest.set_cache("cached_pages", 0)
     with pytest.raises(CommandError, match="lost data"):
         guest.sweep()
-    with pytest.raises(AssertionError, match="vtd_dmar_fault|DMAR"):
+    with pytest.raises(AssertionError, match=r"vtd_dmar_fault|DMAR"):
         guest.assert_healthy()
     lab.expect("vtd_dmar_fault", "DMAR", "I/O error, dev nvme")
