@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from pibooster.errors import PiBoosterError
-from pibooster_bench.groups import GROUPS, Cache
+from pibooster_bench.groups import GROUPS, RELAXED, Cache, iommu_mode
 from pibooster_bench.load import Stress, stress
 from pibooster_bench.machines.system import Boot, Machine, System
 from pibooster_bench.plan import Plan
@@ -131,7 +131,9 @@ def _measure(suite: Suite, context: Context) -> list[Sample]:
 def _set_cache(system: System, key: StepKey, *, loaded: bool) -> None:
     """Put the cache in its group's state: for dyn, off until the load has run for a while."""
     cache = GROUPS[key.group].cache
-    if cache is not Cache.ABSENT:
+    # A relaxed Dom0 has no flushes to save, so its cache stays off in every group.
+    relaxed_dom0 = key.domain == "dom0" and iommu_mode(key.group, key.scenario) == RELAXED
+    if cache is not Cache.ABSENT and not relaxed_dom0:
         system.switch_cache(cache is Cache.ON or (cache is Cache.SWITCHED and loaded))
 
 

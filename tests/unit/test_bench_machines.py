@@ -33,7 +33,7 @@ from pibooster_bench.suites.catalog import CATALOG
         ("off", "patched", "patched", "strict", ("xen_ptcache=off",)),
         ("dyn", "patched", "patched", "strict", ("xen_ptcache=off",)),
         ("pre", "patched", "patched", "strict", ()),
-        ("cache", "patched", "patched", "strict", ("pv-fastpath=no", "xen_pv_fastpath=off")),
+        ("cache", "cache", "patched", "strict", ("xen_pv_fastpath=off",)),
     ],
 )
 def test_what_the_lab_boots(group, xen, linux, mode, arguments):

@@ -109,6 +109,8 @@ class LabMachine(Machine):
         """The machine for a boot, and its guest if that is what is measured."""
         group, platform = GROUPS[boot.group], boot.platform
         stock_xen = "counters" if platform.xen_counters else "stock"
+        # pv-fastpath=no would do, but Xen tests that switch at every empty entry, which costs a few percent.
+        patched_xen = "patched" if group.fast_paths else "cache"
         linux_args: tuple[str, ...] = ()
         linux_args += ("xen_ptcache=off",) if group.cache in (Cache.OFF, Cache.SWITCHED) else ()
         linux_args += () if group.fast_paths else ("xen_pv_fastpath=off",)
@@ -124,7 +126,7 @@ class LabMachine(Machine):
                 linux_args=linux_args,
             )
         config = LabConfig(
-            xen="none" if not group.xen else "patched" if group.patched else stock_xen,
+            xen="none" if not group.xen else patched_xen if group.patched else stock_xen,
             linux="patched" if group.patched else "stock",
             xen_release=self.xen_release,
             dom0_iommu=iommu_mode(boot.group, boot.scenario),
@@ -136,7 +138,6 @@ class LabMachine(Machine):
             mitigations=has_mitigations(boot.scenario),
             icount=platform.icount,
             devices=("nvme", "nic"),
-            xen_args=() if group.fast_paths else ("pv-fastpath=no",),
             linux_args=linux_args,
             # If idle time were skipped, a wait for the host would fill up with timer interrupts.
             qemu_args=("-icount", "sleep=on") if platform.icount else (),

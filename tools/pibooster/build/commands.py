@@ -28,7 +28,7 @@ def register(parser: argparse.ArgumentParser) -> None:
         action="append",
         choices=XenBuilder.variants,
         help="may be repeated (default: stock and patched); counters is Xen with only the flush counters, "
-        "and debug is patched with run-time checks",
+        "cache is Xen without the fast paths, and debug is patched with run-time checks",
     )
     add_source_options(parser, releases.DEFAULT_XEN)
     parser.add_argument("--out", type=Path, metavar="DIR", help="where the links go (default: build/out)")
@@ -77,7 +77,7 @@ def _run(args: argparse.Namespace) -> int:
         if args.only in (None, builder.project) and variant in builder.variants
     ]
     if not wanted:
-        raise UsageError("only Xen has a counters variant; leave out --only linux")
+        raise UsageError("only Xen has the counters and cache variants; leave out --only linux")
     out = args.out or output_dir("out")
 
     for project in dict(wanted):

@@ -31,6 +31,7 @@ class XenBuilder(Builder):
     variants: ClassVar[Mapping[str, slice]] = {
         "stock": slice(0),
         "counters": slice(1),
+        "cache": slice(3),
         "patched": slice(None),
         "debug": slice(None),
     }
@@ -74,8 +75,9 @@ def xen(
 ) -> XenBuild:
     """Xen, built if the cache has no build from the same inputs.
 
-    The variants are stock, counters (the first patch only), patched, and debug (patched, with
-    assertions). `extra_patches` go on top, for tests. `source` is a tree to use instead of Debian's.
+    The variants are stock, counters (the first patch only), cache (without the fast paths), patched, and
+    debug (patched, with assertions). `extra_patches` go on top, for tests. `source` is a tree to use instead
+    of Debian's.
     """
     releases.xen_suite(release)
     built = XenBuilder(variant, release, source).build(extra_patches)

@@ -67,7 +67,7 @@ def add_software_options(parser: argparse.ArgumentParser) -> None:
         type=xen,
         default=defaults.xen,
         metavar="VARIANT",
-        help="patched (the default), stock, counters, debug, none (native Linux), or an image's path",
+        help="patched (the default), stock, counters, cache, debug, none (native Linux), or an image's path",
     )
     add(
         "--linux",

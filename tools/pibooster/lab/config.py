@@ -15,7 +15,7 @@ from pibooster.errors import PiBoosterError
 if TYPE_CHECKING:
     from pibooster.build import LinuxBuild, XenBuild
 
-XEN_VARIANTS = ("stock", "counters", "patched", "debug", "none")
+XEN_VARIANTS = ("stock", "counters", "cache", "patched", "debug", "none")
 LINUX_VARIANTS = ("stock", "patched", "debug")
 DOM0_IOMMU_MODES = ("strict", "relaxed")
 IOMMUS = ("vtd", "amd")
