@@ -18,7 +18,7 @@ from pibooster.lab import Domain, DomuConfig, Lab, guest_program
 Boot = Callable[..., Lab]
 
 SOURCES = Path(__file__).parents[1] / "guest"
-PROGRAMS = ("threads", "cow", "bits", "faultaround", "tables", "validate")
+PROGRAMS = ("threads", "cow", "stale", "bits", "faultaround", "tables", "validate")
 #: On the root disk, because the programs need files that are written back.
 WORK = "/root"
 LEVELS = (1, 2, 3, 4)
@@ -79,6 +79,9 @@ class TestFastPaths:
 
     def test_copy_on_write_keeps_parent_and_child_apart(self, lab: Lab) -> None:
         check(lab.dom0, "cow 8")
+
+    def test_copy_on_write_leaves_no_stale_tlb_entry(self, lab: Lab) -> None:
+        check(lab.dom0, "stale 2")
 
     @pytest.mark.parametrize("operation", ["fork", "mprotect", "mremap"])
     @pytest.mark.parametrize("memory", ["lazyfree", "accessed"])
