@@ -32,7 +32,8 @@ PLOT = "flush-rate.svg"
 _DOMAINS = {"dom0": "Dom0", "domu": "DomU"}
 _GROUPS = (Group.BASELINE, Group.PATCHED)
 _SAMPLE_SECONDS = 5.0
-_LOAD_TIMEOUT = 900.0
+#: Firefox takes minutes under emulation, and many times that if the host is busy.
+_LOAD_TIMEOUT = 3600.0
 _PROCESSES = 200
 _WARM_UP_PROCESSES = 100
 
@@ -119,6 +120,7 @@ def _boot(machine: LabMachine, group: str, stack: contextlib.ExitStack) -> _Side
 
 def _firefox_round(count: int, tabs: int) -> Callable[[_Side], None]:
     arguments = ["firefox", "--rounds", "1", "--tabs", str(tabs), "--tab-interval", "0", "--no-sandbox"]
+    arguments += ["--timeout", f"{_LOAD_TIMEOUT:g}"]
     return lambda side: side.stress("dom0", arguments, f"Firefox round {count}")
 
 

@@ -45,7 +45,7 @@ class FirefoxLoad(Load):
 
     def drive(self, run: Run) -> None:
         with tempfile.TemporaryDirectory(prefix="pibooster-stress-") as home, Sites() as sites:
-            folder = profile.create(Path(home), sites.port, self._timeout)
+            folder = profile.create(Path(home), sites.port, self._timeout, desktop=self._desktop)
             environment = profile.environment(Path(home), desktop=self._desktop, sandbox=self._sandbox)
             while self._rounds < self._pace.rounds and run.remaining() > 0:
                 self._round(run, sites, folder, environment)

@@ -70,13 +70,18 @@ _UNATTENDED = {
     "dom.max_script_run_time": 0,
 }
 
+# Headless, every frame is drawn in software for nobody. On a slow machine that would crowd out the tabs.
+_HEADLESS = {"layout.frame_rate": 5, "ui.prefersReducedMotion": 1}
+_HEADLESS_WINDOW = {"MOZ_HEADLESS_WIDTH": "640", "MOZ_HEADLESS_HEIGHT": "400"}
 
-def create(home: Path, proxy_port: int, timeout: float) -> Path:
+
+def create(home: Path, proxy_port: int, timeout: float, *, desktop: bool = False) -> Path:
     """Make a profile in `home`, and return its folder."""
     preferences = {
         **_WALLS,
         **_SERVICES,
         **_UNATTENDED,
+        **({} if desktop else _HEADLESS),
         "network.proxy.http_port": proxy_port,
         "network.proxy.ssl_port": proxy_port,
         "toolkit.asyncshutdown.crash_timeout": int(min(max(timeout, 60), 3600) * 1000),
@@ -97,6 +102,8 @@ def environment(home: Path, *, desktop: bool, sandbox: bool) -> dict[str, str]:
     variables = {name: os.environ[name] for name in kept if name in os.environ}
     if desktop:
         variables.setdefault("XAUTHORITY", os.path.expanduser("~/.Xauthority"))
+    else:
+        variables |= _HEADLESS_WINDOW
     if not sandbox:
         variables["MOZ_DISABLE_CONTENT_SANDBOX"] = "1"
     return variables | {
