@@ -19,7 +19,7 @@ MINUTES = float(os.environ.get("PIBOOSTER_SOAK_MINUTES", "30"))
 PROCESSES = int(os.environ.get("PIBOOSTER_SOAK_PROCESSES", "100000"))
 SEED = int(os.environ.get("PIBOOSTER_SOAK_SEED", "1"))
 XEN = os.environ.get("PIBOOSTER_SOAK_XEN", "patched")
-CPUS = int(os.environ.get("PIBOOSTER_SOAK_CPUS", "2"))
+CPUS = int(os.environ.get("PIBOOSTER_SOAK_CPUS", "1"))
 
 #: Events cost far more than processes, so spread them thinly: each comes about four times.
 PROCESSES_BETWEEN_EVENTS = max(PROCESSES // 44, 20)

@@ -77,35 +77,35 @@ def assert_hypfs_agrees(lab: Lab, domain: Domain) -> int:
 def stock(module_boot):
     """Flushes by domain and load, with no patch in either half."""
     lab = module_boot(xen="stock", linux="stock")
-    counts = {
-        (name, load): flushes(lab, domain, load)
-        for name, domain in both_domains(lab).items()
-        for load in LOADS
-    }
+    counts = {}
+    for name in DOMAINS:
+        domain = with_loads(lab.dom0 if name == "dom0" else lab.start_domu())
+        counts |= {(name, load): flushes(lab, domain, load) for load in LOADS}
     lab.close()
     assert min(counts.values()) >= MANY, counts
     return counts
 
 
-@pytest.fixture(scope="module")
-def lab(module_boot):
-    return module_boot()
-
-
-@pytest.fixture(scope="module")
-def domains(lab):
-    return both_domains(lab)
-
-
-@pytest.fixture(params=DOMAINS)
+@pytest.fixture(scope="module", params=DOMAINS)
 def name(request):
     return request.param
 
 
+@pytest.fixture(scope="module")
+def lab(module_boot, name):
+    """A machine for each domain: a guest's I/O makes Dom0 flush, for grants and the pages behind them."""
+    return module_boot()
+
+
+@pytest.fixture(scope="module")
+def measured(lab, name):
+    return with_loads(lab.dom0 if name == "dom0" else lab.start_domu())
+
+
 @pytest.fixture
-def domain(domains, name):
-    yield domains[name]
-    switch(domains[name], True)
+def domain(measured):
+    yield measured
+    switch(measured, True)
 
 
 @pytest.mark.parametrize("load", LOADS)

@@ -20,14 +20,15 @@ FULL = 1024
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(("patched", "domu", 1), id="release-xen-domu"),
-        pytest.param(("debug", "dom0", 2), id="debug-xen-dom0", marks=pytest.mark.slow),
+        pytest.param(("patched", "domu"), id="release-xen-domu"),
+        pytest.param(("debug", "dom0"), id="debug-xen-dom0", marks=pytest.mark.slow),
     ],
 )
 def domain(request, module_boot):
-    """Two vCPUs. The quick tests put them on one CPU: two emulated CPUs crawl on a busy host."""
-    xen, where, cpus = request.param
-    with closing(module_boot(xen=xen, linux=LINUX, cpus=cpus, dom0_memory_mb=256)) as lab:
+    """Two vCPUs on one CPU: with two emulated CPUs, switching static keys can crash any kernel."""
+    xen, where = request.param
+    xen_args = ("dom0_max_vcpus=2",) if where == "dom0" else ()
+    with closing(module_boot(xen=xen, linux=LINUX, xen_args=xen_args, dom0_memory_mb=256)) as lab:
         target = (
             lab.dom0 if where == "dom0" else lab.start_domu(DomuConfig(vcpus=2, memory_mb=events.GUEST_MB))
         )
