@@ -32,7 +32,7 @@ STRESSORS = {
 def machines(module_boot):
     """A strict Dom0 on stock Xen and Linux, and one on patched."""
     labs = [
-        module_boot(xen=xen, linux=linux, xen_args=("dom0_max_vcpus=2",), dom0_memory_mb=512)
+        module_boot(xen=xen, linux=linux, dom0_memory_mb=512)
         for xen, linux in (("stock", "stock"), ("patched", LINUX))
     ]
     return [Subject(lab, lab.dom0) for lab in labs]
