@@ -38,6 +38,15 @@ def machines(module_boot):
     return [Subject(lab, lab.dom0) for lab in labs]
 
 
+@pytest.fixture(scope="module")
+def stress_machines(machines, module_boot):
+    """On PV, PAGE_TABLE_CHECK miscounts mprotect(PROT_NONE) without our code's help. stress-ng does that."""
+    if LINUX != "debug":
+        return machines
+    lab = module_boot(linux=LINUX, linux_args=("page_table_check=off",), dom0_memory_mb=512)
+    return [machines[0], Subject(lab, lab.dom0)]
+
+
 def run(domain: Subject, command: str):
     return domain.target.run(f"cd /tmp && exec {command}", check=False, timeout=900)
 
@@ -64,10 +73,10 @@ def test_selftest(machines, selftest):
 
 
 @pytest.mark.parametrize("stressor", STRESSORS)
-def test_stress_ng(machines, stressor):
+def test_stress_ng(stress_machines, stressor):
     # The exec stressor refuses to run as root.
     command = f"{AS_NOBODY} stress-ng --verify --metrics-brief {STRESSORS[stressor]}"
-    for domain in machines:
+    for domain in stress_machines:
         result = run(domain, command)
         assert result.status == 0, result.tail()
         assert re.search(rf"\] {stressor} +[1-9]", result.stdout + result.stderr), result.tail()
