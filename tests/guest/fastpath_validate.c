@@ -207,6 +207,8 @@ static void check_runs(void)
 
 int main(int argc, char **argv)
 {
+	/* Xen finishes a preempted or refused pin on the vCPU that began it. */
+	run_on(0);
 	privcmd = open("/dev/xen/privcmd", O_RDWR);
 	need(privcmd >= 0);
 
