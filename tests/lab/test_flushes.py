@@ -25,8 +25,8 @@ def with_loads(domain: Domain) -> Domain:
     return domain
 
 
-def both_domains(lab: Lab) -> dict[str, Domain]:
-    return {"dom0": with_loads(lab.dom0), "domu": with_loads(lab.start_domu())}
+def ready_domain(lab: Lab, name: str) -> Domain:
+    return with_loads(lab.dom0 if name == "dom0" else lab.start_domu())
 
 
 def flushes(lab: Lab, domain: Domain, load: str) -> int:
@@ -79,7 +79,7 @@ def stock(module_boot):
     lab = module_boot(xen="stock", linux="stock")
     counts = {}
     for name in DOMAINS:
-        domain = with_loads(lab.dom0 if name == "dom0" else lab.start_domu())
+        domain = ready_domain(lab, name)
         counts |= {(name, load): flushes(lab, domain, load) for load in LOADS}
     lab.close()
     assert min(counts.values()) >= MANY, counts
@@ -99,7 +99,7 @@ def lab(module_boot, name):
 
 @pytest.fixture(scope="module")
 def measured(lab, name):
-    return with_loads(lab.dom0 if name == "dom0" else lab.start_domu())
+    return ready_domain(lab, name)
 
 
 @pytest.fixture
@@ -161,7 +161,7 @@ def test_amd_vi(boot):
 def test_counters_stand_alone(boot, machine):
     """The first patch by itself is the baseline on hardware."""
     lab = boot(xen="counters", linux="stock", **machine)
-    for domain in both_domains(lab).values():
+    for domain in [ready_domain(lab, name) for name in DOMAINS]:
         assert_hypfs_agrees(lab, domain)
 
 
