@@ -3,6 +3,7 @@
  * Xen's shortcuts see every entry of a table:
  *
  *	fastpath_validate TABLE FIRST SECOND entries|l1tf LEVEL
+ *	fastpath_validate TABLE FIRST SECOND preempted LEVEL STRIDE
  *	fastpath_validate TABLE FIRST SECOND wrprotect|runs
  *	fastpath_validate query
  *
@@ -29,6 +30,7 @@
 
 #define PRESENT_WRITABLE	0x7
 #define RUN_LENGTH		140	/* more than twice what Xen does under one lock */
+#define PREEMPTIONS		10
 
 static uint64_t table, targets[2];
 static int privcmd;
@@ -63,9 +65,16 @@ static uint64_t slot(size_t index)
 	return table * PAGE + index * sizeof(uint64_t);
 }
 
+static void set_in(uint64_t frame, size_t index, uint64_t value)
+{
+	uint64_t request[2] = { frame * PAGE + index * sizeof(value), value };
+
+	need(!hypercall(HYPERVISOR_MMU_UPDATE, request, 1, DOMID_SELF));
+}
+
 static void set(size_t index, uint64_t value)
 {
-	need(!hypercall(HYPERVISOR_MMU_UPDATE, (uint64_t []){ slot(index), value }, 1, DOMID_SELF));
+	set_in(table, index, value);
 }
 
 static int wrprotect(uint64_t address, uint32_t count)
@@ -127,6 +136,60 @@ static void offer_l1tf_entry(int level)
 {
 	set(301, targets[0] * PAGE);
 	pin(table, level);
+}
+
+/*
+ * Xen reports no request done when it preempts a lone pin, and one when that
+ * has finished. Only another vCPU can see the zero in between.
+ */
+static _Atomic uint32_t pin_progress = 1;
+static _Atomic int preemptions;
+
+static void *count_preemptions(void *unused)
+{
+	run_on(1);
+	while (preemptions < PREEMPTIONS) {
+		while (pin_progress)
+			;
+		preemptions++;
+		while (!pin_progress)
+			;
+	}
+	return NULL;
+}
+
+/* Chain the three frames through every @stride'th entry; a @mask of 0 undoes that. */
+static void link_frames(size_t stride, uint64_t mask)
+{
+	for (size_t i = 0; i < ENTRIES; i += stride) {
+		if (!XEN_SLOT(i))
+			set(i, (targets[0] * PAGE | PRESENT_WRITABLE) & mask);
+		set_in(targets[0], i, (targets[1] * PAGE | PRESENT_WRITABLE) & mask);
+	}
+}
+
+/*
+ * Pin and unpin until timer ticks have preempted enough pins. An entry that is
+ * skipped or repeated on resuming leaves a reference behind, or makes Xen drop
+ * one that it doesn't hold.
+ */
+static void check_preempted(int level, size_t stride)
+{
+	uint64_t request[3] = { MMUEXT_PIN_L1_TABLE + level - 1, table };
+	uint64_t call[6] = { HYPERVISOR_MMUEXT_OP, (uintptr_t)request, 1,
+			     (uintptr_t)&pin_progress, DOMID_SELF };
+	pthread_t watcher;
+
+	link_frames(stride, ~0UL);
+	need(!pthread_create(&watcher, NULL, count_preemptions, NULL));
+	while (preemptions < PREEMPTIONS) {
+		expect(ioctl(privcmd, PRIVCMD_HYPERCALL, call) >= 0, "a valid table was refused");
+		expect(referenced(targets[1], level - 1), "a pinned table holds no reference");
+		unpin(table);
+		expect(!referenced(targets[1], level - 1), "an unpinned table holds a reference");
+	}
+	need(!pthread_join(watcher, NULL));
+	link_frames(stride, 0);
 }
 
 static void check_wrprotect_range(size_t first, size_t count, size_t inside, size_t outside)
@@ -228,6 +291,8 @@ int main(int argc, char **argv)
 		check_runs();
 	else if (!strcmp(argv[4], "entries") && argc == 6)
 		check_entries(atoi(argv[5]));
+	else if (!strcmp(argv[4], "preempted") && argc == 7)
+		check_preempted(atoi(argv[5]), atoi(argv[6]));
 	else if (!strcmp(argv[4], "l1tf") && argc == 6)
 		offer_l1tf_entry(atoi(argv[5]));
 	else

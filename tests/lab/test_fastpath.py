@@ -107,6 +107,13 @@ class TestFastPaths:
         with guest.checked_for_leaks():
             check(guest.lab.dom0, f"validate {spare_frames(guest)} entries {level}")
 
+    @pytest.mark.parametrize("stride", [pytest.param(1, id="dense"), pytest.param(19, id="sparse")])
+    @pytest.mark.parametrize("level", LEVELS[1:])
+    def test_preempted_validation_resumes_where_it_was(self, guest: Guest, level: int, stride: int) -> None:
+        """The program ends only once it has seen Xen preempt it. An L1 table is done in one go."""
+        with guest.checked_for_leaks():
+            check(guest.lab.dom0, f"validate {spare_frames(guest)} preempted {level} {stride}")
+
     def test_write_protecting_keeps_to_its_range_and_refuses_bad_ones(self, guest: Guest) -> None:
         with guest.checked_for_leaks():
             check(guest.lab.dom0, f"validate {spare_frames(guest)} wrprotect")
