@@ -11,7 +11,8 @@ from pathlib import Path
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster_bench.compare import Comparison, compare
 from pibooster_bench.dataset import experiments, load_input, regroup
-from pibooster_bench.results import FORMAT_VERSION, Group, Kind, Run
+from pibooster_bench.results import Group, Kind, Run
+from pibooster_bench.run_folder import FORMAT_VERSION
 from pibooster_bench.stats import CONFIDENCE
 from pibooster_bench.tables import as_text, comparison_tables, printable
 

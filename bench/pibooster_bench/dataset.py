@@ -10,18 +10,8 @@ from pathlib import Path
 
 from pibooster_bench.groups import GROUPS
 from pibooster_bench.readers import read_file
-from pibooster_bench.results import (
-    HEADER_FILE,
-    STEPS_FILE,
-    Group,
-    Run,
-    Setup,
-    Step,
-    StepKey,
-    find_runs,
-    is_run,
-    load_run,
-)
+from pibooster_bench.results import Group, Run, Setup, Step, StepKey
+from pibooster_bench.run_folder import HEADER_FILE, STEPS_FILE, find_runs, is_run, load_run
 
 ANY = ""  # the domain and scenario of a foreign file, which doesn't record them
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from pibooster_bench.readers import Imported, read_file
-from pibooster_bench.results import FORMAT_VERSION, sample_record
+from pibooster_bench.run_folder import FORMAT_VERSION, sample_record
 from pibooster_bench.tables import Table, as_text, printable
 
 

@@ -14,14 +14,15 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pibooster.arguments import positive_int
 from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
 from pibooster.build.steps import note, warn
-from pibooster.host.arguments import positive_int
 from pibooster.lab import Domain, DomuConfig, Lab, LabConfig
 from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.machines.system import Boot
 from pibooster_bench.report import plots
-from pibooster_bench.results import Group, Kind, RunWriter, Sample, Setup, StepKey, new_run_path
+from pibooster_bench.results import Group, Kind, Sample, Setup, StepKey
+from pibooster_bench.run_folder import RUNS_DIR, RunWriter, new_run_path
 from pibooster_bench.suite import Platform
 from pibooster_bench.suites import lmbench
 from pibooster_bench.tables import ABSENT, Table, as_text, number
@@ -187,12 +188,12 @@ def register(parser: argparse.ArgumentParser) -> None:
         help="times to start Firefox (default: %(default)s)",
     )
     add("--tabs", type=positive_int, default=3, metavar="N", help="tabs in each round (default: %(default)s)")
-    add("-o", "--output", type=Path, metavar="FOLDER", help="new or empty (default: one in ./bench-runs)")
+    add("-o", "--output", type=Path, metavar="FOLDER", help=f"new or empty (default: one in ./{RUNS_DIR})")
     parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> int:
-    folder = args.output or new_run_path(Path("bench-runs"), SUITE)
+    folder = args.output or new_run_path(RUNS_DIR, SUITE)
     with contextlib.ExitStack() as stack:
         writer = stack.enter_context(RunWriter.create(folder, profile=SUITE))
         # The machines stop before the pool does, which ends whatever its threads are waiting for.

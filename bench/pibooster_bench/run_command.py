@@ -11,6 +11,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from pibooster.arguments import positive_int
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster.host.machine import Machine as LocalMachine
 from pibooster_bench.groups import DOMAINS, GROUPS, SCENARIOS
@@ -18,12 +19,12 @@ from pibooster_bench.load import BUSY_STATES
 from pibooster_bench.machines.host import HostMachine, HostOptions
 from pibooster_bench.machines.system import Machine
 from pibooster_bench.plan import BUSY, Plan, Selection, all_settings, make_plan
-from pibooster_bench.results import RunWriter, new_run_path
+from pibooster_bench.run_folder import RUNS_DIR, RunWriter, new_run_path
 from pibooster_bench.runner import Runner
 from pibooster_bench.suite import PROFILES
 from pibooster_bench.suites.catalog import CATALOG, SETS
 
-_RUNS_DIR = Path("bench-runs")
+_MOST_REPEATS = 1000
 _OPTIONS = {
     "lab": ("xen_release", "iommu", "cpus"),
     "host": tuple(field.name for field in fields(HostOptions)),
@@ -40,12 +41,6 @@ def _names(choices: Collection[str]) -> Callable[[str], list[str]]:
         return names
 
     return parse
-
-
-def _positive(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and 0 < int(text) <= 1_000_000):
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 1000000, not {text!r}")
-    return int(text)
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -67,8 +62,10 @@ def register(parser: argparse.ArgumentParser) -> None:
         ("--scenario", SCENARIOS, ", ".join(SCENARIOS)),
     ):
         add(option, type=_names(choices), action="extend", metavar="NAMES", help=summary)
-    add("--repeats", type=_positive, metavar="N", help="boots per group")
-    add("--duration", type=_positive, metavar="SECONDS", help="for each suite that has a `seconds` setting")
+    add("--repeats", type=positive_int, metavar="N", help="boots per group")
+    add(
+        "--duration", type=positive_int, metavar="SECONDS", help="for each suite that has a `seconds` setting"
+    )
     add("--busy-state", choices=BUSY_STATES, help="the background load (quick: process; paper: firefox)")
     add(
         "--set",
@@ -81,14 +78,14 @@ def register(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="show the boots and their steps in order, and stop")
 
     add = parser.add_argument_group("where the results go").add_mutually_exclusive_group().add_argument
-    add("-o", "--output", type=Path, metavar="FOLDER", help=f"new or empty (default: one in ./{_RUNS_DIR})")
+    add("-o", "--output", type=Path, metavar="FOLDER", help=f"new or empty (default: one in ./{RUNS_DIR})")
     add("--resume", type=Path, metavar="FOLDER", help="finish this run, with the options that it began with")
 
     add = parser.add_argument_group("where to run").add_argument
     add("--on", choices=tuple(_OPTIONS), help="default: host in a Xen PV domain or a Dom0, otherwise lab")
     add("--xen-release", metavar="RELEASE", help="lab: 4.17 (the default) or 4.20")
     add("--iommu", choices=("vtd", "amd"), help="lab: the emulated IOMMU (default: vtd)")
-    add("--cpus", type=_positive, metavar="N", help="lab: CPUs, except where instructions are counted")
+    add("--cpus", type=positive_int, metavar="N", help="lab: CPUs, except where instructions are counted")
     add("--disk-dir", metavar="FOLDER", help="host: a folder on the disk under test, for a temporary file")
     add("--peer", metavar="ADDRESS", help="host: a machine of yours that runs netserver")
     add("--guest", metavar="DOMAIN", help="host: measure this running DomU, from Dom0")
@@ -128,6 +125,8 @@ def _machine(site: Mapping[str, Any]) -> Machine:
 
 
 def _selection(args: argparse.Namespace) -> Selection:
+    if (args.repeats or 0) > _MOST_REPEATS:
+        raise UsageError(f"--repeats can be {_MOST_REPEATS} at most")
     overrides = dict(args.set or ())
     if args.busy_state:
         overrides[f"{BUSY}.state"] = args.busy_state
@@ -176,7 +175,7 @@ def _run(args: argparse.Namespace) -> int:
             suites = " ".join(key.suite for key in keys)
             print(f"repeat {keys[0].repeat + 1}, {boot.group}, {boot.domain}, {boot.scenario}: {suites}")
         return 0
-    path = args.output or new_run_path(_RUNS_DIR, selection.profile)
+    path = args.output or new_run_path(RUNS_DIR, selection.profile)
     with RunWriter.create(path, profile=selection.profile, plan={**site, **plan.to_json()}) as writer:
         return _carry_out(plan, machine, writer)
 

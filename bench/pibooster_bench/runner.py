@@ -13,7 +13,8 @@ from pibooster_bench.groups import GROUPS, RELAXED, Cache, iommu_mode
 from pibooster_bench.load import Stress, stress
 from pibooster_bench.machines.system import Boot, Machine, System
 from pibooster_bench.plan import Plan
-from pibooster_bench.results import RunWriter, Sample, Setup, StepKey
+from pibooster_bench.results import Sample, Setup, StepKey
+from pibooster_bench.run_folder import RunWriter
 from pibooster_bench.suite import Context, Load, Suite
 
 

@@ -2,7 +2,7 @@
 """`pibooster bench run` end to end: what it records under a group's name must be that group's."""
 
 from pibooster.cli import main
-from pibooster_bench.results import load_run
+from pibooster_bench.run_folder import load_run
 
 
 def test_a_short_run_shows_the_flushes_and_their_absence(tmp_path, xen_release):

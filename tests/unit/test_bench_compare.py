@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from pibooster.cli import main
-from pibooster_bench.results import Kind, RunWriter, Sample, Setup, StepKey
+from pibooster_bench.results import Kind, Sample, Setup, StepKey
+from pibooster_bench.run_folder import RunWriter
 
 DATA = Path(__file__).parent / "data" / "bench"
 

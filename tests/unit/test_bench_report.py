@@ -12,7 +12,8 @@ import pytest
 from pibooster.cli import main
 from pibooster_bench.report import forks, targets
 from pibooster_bench.report.data import Data
-from pibooster_bench.results import Better, Kind, Run, RunWriter, Sample, Setup, Step, StepKey
+from pibooster_bench.results import Better, Kind, Run, Sample, Setup, Step, StepKey
+from pibooster_bench.run_folder import RunWriter
 from pibooster_bench.suites.catalog import SETS
 from pibooster_bench.tables import Table
 

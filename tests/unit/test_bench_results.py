@@ -9,19 +9,8 @@ from pathlib import Path
 import pytest
 
 from pibooster.errors import PiBoosterError
-from pibooster_bench.results import (
-    HEADER_FILE,
-    STEPS_FILE,
-    Better,
-    Kind,
-    RunWriter,
-    Sample,
-    Setup,
-    StepKey,
-    find_runs,
-    load_run,
-    new_run_path,
-)
+from pibooster_bench.results import Better, Kind, Sample, Setup, StepKey
+from pibooster_bench.run_folder import HEADER_FILE, STEPS_FILE, RunWriter, find_runs, load_run, new_run_path
 
 FIRST, SECOND = StepKey("suite", "baseline"), StepKey("suite", "patched")
 SETUP = Setup(emulated=True)

@@ -12,7 +12,8 @@ from pibooster.cli import main
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster_bench import load, runner
 from pibooster_bench.plan import Plan, Selection, make_plan
-from pibooster_bench.results import Kind, Run, RunWriter, Sample, StepKey, load_run
+from pibooster_bench.results import Kind, Run, Sample, StepKey
+from pibooster_bench.run_folder import RunWriter, load_run
 from pibooster_bench.suite import Context, Load, Platform, Suite
 from pibooster_bench.suites import series
 from pibooster_bench.suites.catalog import CATALOG

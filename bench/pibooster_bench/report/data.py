@@ -11,7 +11,6 @@ from pibooster_bench.compare import Comparison, compare
 from pibooster_bench.dataset import experiments
 from pibooster_bench.results import Group, Run, Step
 
-PAGE_BYTES = 4096
 MIB = 1 << 20
 
 

@@ -4,7 +4,8 @@
 from collections.abc import Iterator, Mapping
 
 from pibooster.host import flushes, ptcache
-from pibooster.host.status import PAGE_SIZE, Status
+from pibooster.host.ptcache import PAGE_BYTES
+from pibooster.host.status import Status
 
 # One sample: the metric's name, its help, its labels and its value. Names ending in _total are counters.
 _Sample = tuple[str, str, Mapping[str, str], float]
@@ -17,10 +18,10 @@ _MARK_METRICS = (
 _CACHE_METRICS = (
     ("enabled", "enabled", 1, "Whether the page-table cache is on."),
     ("supported", "supported", 1, "Whether Xen marks pages for this domain."),
-    ("cached_pages", "cached_bytes", PAGE_SIZE, "Memory held in the cache."),
-    ("max_pages", "max_bytes", PAGE_SIZE, "Limit on the memory held in the cache."),
-    ("peak_cached_pages", "peak_cached_bytes", PAGE_SIZE, "Most memory held in the cache."),
-    ("leaked_pages", "leaked_bytes", PAGE_SIZE, "Memory lost because Xen failed to unmark it."),
+    ("cached_pages", "cached_bytes", PAGE_BYTES, "Memory held in the cache."),
+    ("max_pages", "max_bytes", PAGE_BYTES, "Limit on the memory held in the cache."),
+    ("peak_cached_pages", "peak_cached_bytes", PAGE_BYTES, "Most memory held in the cache."),
+    ("leaked_pages", "leaked_bytes", PAGE_BYTES, "Memory lost because Xen failed to unmark it."),
     ("peak_in_use", "peak_tables_in_use", 1, "Most page tables from the cache in use at once."),
     ("refills", "refills_total", 1, "Batches of pages added to the cache."),
 )

@@ -8,6 +8,7 @@ from pibooster.errors import PiBoosterError
 from pibooster.host.machine import Machine
 
 SYSFS = "sys/kernel/mm/xen_ptcache"
+PAGE_BYTES = 4096
 LEVELS = ("pte", "pmd", "pud", "pgd")
 LEVEL_STATISTICS = ("in_use", "hits", "misses")
 ATTRIBUTES = (

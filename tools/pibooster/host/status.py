@@ -1,14 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The machine's state at one moment, as text and as JSON."""
 
-import os
 from typing import NamedTuple
 
 from pibooster.host import flushes, ptcache
 from pibooster.host.machine import Machine, Platform
 
 FORMAT_VERSION = 1
-PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 
 
 class Status(NamedTuple):
@@ -66,7 +64,7 @@ def percent(share: float | None) -> str:
 
 
 def _pages(count: int) -> str:
-    return f"{count:,} pages ({count * PAGE_SIZE / 2**20:.1f} MiB)"
+    return f"{count:,} pages ({count * ptcache.PAGE_BYTES / 2**20:.1f} MiB)"
 
 
 def _cache_lines(status: Status) -> list[str]:

@@ -3,7 +3,6 @@
 
 import argparse
 import contextlib
-import math
 import os
 import shlex
 import stat
@@ -11,6 +10,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from pibooster.arguments import positive_number
 from pibooster.build.releases import XEN_SUITES
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster.lab import config, terminal
@@ -38,13 +38,6 @@ def _variant_or_path(variants: Collection[str]) -> Callable[[str], str | Path]:
         return Path(text)
 
     return parse
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
 
 
 def _file_to_copy(text: str) -> tuple[Path, str]:
@@ -135,7 +128,7 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--boot-timeout",
-        type=_seconds,
+        type=positive_number,
         default=defaults.boot_timeout,
         metavar="SECONDS",
         help="for each domain (default: %(default)g)",
@@ -156,7 +149,9 @@ def register(parser: argparse.ArgumentParser) -> None:
     )
     run.add_argument("command", nargs="+", metavar="COMMAND", help="a single word is run by /bin/sh")
     _add_options(run)
-    run.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="for the command (default: none)")
+    run.add_argument(
+        "--timeout", type=positive_number, metavar="SECONDS", help="for the command (default: none)"
+    )
     run.set_defaults(run=_run)
 
     summary = "boot the lab and open a shell in it"

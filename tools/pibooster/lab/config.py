@@ -7,16 +7,14 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from pibooster.build.hypervisor import XenBuild, XenBuilder
+from pibooster.build.kernel import LinuxBuild, LinuxBuilder
 from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
 from pibooster.errors import PiBoosterError
 
-if TYPE_CHECKING:
-    from pibooster.build import LinuxBuild, XenBuild
-
-XEN_VARIANTS = ("stock", "counters", "cache", "patched", "debug", "none")
-LINUX_VARIANTS = ("stock", "patched", "debug")
+XEN_VARIANTS = (*XenBuilder.variants, "none")
+LINUX_VARIANTS = tuple(LinuxBuilder.variants)
 DOM0_IOMMU_MODES = ("strict", "relaxed")
 IOMMUS = ("vtd", "amd")
 #: "nic" is two cards joined only to each other, whose PCI names are "nic" and "nic-peer".

@@ -4,8 +4,8 @@
 import argparse
 import math
 
+from pibooster.arguments import non_negative_number, positive_int, positive_number
 from pibooster.errors import PiBoosterError, UsageError
-from pibooster.host.arguments import non_negative_number, positive_int, positive_number
 from pibooster_stress.browserless import MmapLoad, ProcessLoad
 from pibooster_stress.run import Load, Run
 

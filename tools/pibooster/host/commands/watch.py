@@ -6,8 +6,8 @@ import itertools
 import json
 import time
 
+from pibooster.arguments import positive_int, positive_number
 from pibooster.host import rates, toolstack
-from pibooster.host.arguments import positive_int, positive_number
 from pibooster.host.machine import Machine
 from pibooster.host.status import percent
 

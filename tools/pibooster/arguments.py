@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Argument types that the host commands and the stress tool share."""
+"""Argument types that several commands share."""
 
 import argparse
 import math
