@@ -30,7 +30,7 @@
 
 #define PRESENT_WRITABLE	0x7
 #define RUN_LENGTH		140	/* more than twice what Xen does under one lock */
-#define PREEMPTIONS		10
+#define PREEMPTIONS		100
 
 static uint64_t table, targets[2];
 static int privcmd;
