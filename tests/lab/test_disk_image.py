@@ -18,7 +18,7 @@ import pytest
 from disk_image import SPARE_ADDRESS, Host
 
 from pibooster import build, packaging
-from pibooster.build import apt
+from pibooster.build import apt, kconfig
 from pibooster.lab import logs
 from pibooster.lab.image import guest_image
 
@@ -36,6 +36,8 @@ find /boot /etc /opt /usr /vmlinuz* /initrd.img* -name 'grub.cfg' -o -name grube
 md5sum /boot/grub/grub.cfg
 grub-editenv - list | grep -v '=$' || true
 """
+#: As in a distribution's kernel, these are modules: the root disk needs the initramfs.
+MODULES = ("CONFIG_BLK_DEV_NVME", "CONFIG_XEN_PCIDEV_BACKEND", "CONFIG_EFIVAR_FS")
 BENCH = "pibooster bench run --suite flush-rate --duration 4 --set flush-rate.samples=2"
 #: Process 1 of the guest. It reads its root through the passed-through device.
 GUEST = (
@@ -64,8 +66,7 @@ class Machine:
 
 def doctor(host: Host) -> dict:
     report = json.loads(host.run(["pibooster", "doctor", "--json"], timeout=disk_image.SLOW).stdout)
-    # The lab's kernel has no efivarfs.
-    assert [item for item in report["facts"]["unreadable"] if "efivarfs" not in item] == []
+    assert report["facts"]["unreadable"] == []
     assert logs.problem_lines(logs.read_log(host.serial_log)) == []
     return report
 
@@ -82,7 +83,10 @@ def flushes(host: Host, group: str) -> float:
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory: pytest.TempPathFactory, xen_release: str) -> Iterator[Machine]:
     folder = tmp_path_factory.mktemp("disk-image")
-    options = ["--kernel-config=lab", f"--xen-release={xen_release}", f"--out={folder / 'deb'}"]
+    config = folder / "config"
+    small = kconfig.read(build.linux("patched").config) | dict.fromkeys(MODULES, "m")
+    config.write_text(kconfig.render(small))
+    options = [f"--kernel-config={config}", f"--xen-release={xen_release}", f"--out={folder / 'deb'}"]
     subprocess.run([sys.executable, "-m", "pibooster", "deb", *options], check=True)
     disk_image.copy_to(folder, xen_release)
     with disk_image.boot(folder, "install") as host:
@@ -116,6 +120,7 @@ def test_bios_boots_pibooster_and_a_guest_with_a_device(machine, xen_release):
         report = doctor(host)
         assert (report["verdict"], report["facts"]["dom0_iommu"]) == ("gaining", "strict")
         assert flushes(host, "pre") < 10
+        assert re.search(r"^nvme ", host.sh("cat /proc/modules"), re.MULTILINE)
 
         # The manual's sample, on this machine's device and with no virtual disk or network.
         host.put(
@@ -131,6 +136,7 @@ def test_bios_boots_pibooster_and_a_guest_with_a_device(machine, xen_release):
             "root": "/dev/nvme0n1 ro",
             "extra": f'iommu=soft pci=nomsi quiet fsck.mode=skip init=/bin/sh -- -c "{GUEST}"',
         }
+        host.run(["modprobe", "xen-pciback"])
         host.run(["xl", "pci-assignable-add", SPARE_ADDRESS])
         settings = [f"{key}={json.dumps(value)}" for key, value in changes.items()]
         host.run(["xl", "create", "/root/guest.cfg", *settings], timeout=disk_image.SLOW)
@@ -148,7 +154,8 @@ def test_bios_boots_pibooster_and_a_guest_with_a_device(machine, xen_release):
 def test_uefi_boots_pibooster(machine):
     with machine.boot("uefi", then="pibooster-baseline", firmware="uefi") as host:
         host.run(["test", "-d", "/sys/firmware/efi"])
-        assert doctor(host)["verdict"] == "gaining"
+        report = doctor(host)
+        assert (report["verdict"], report["facts"]["secure_boot"]) == ("gaining", False)
 
 
 def test_the_baseline_counts_the_flushes_that_pibooster_saves(machine):
