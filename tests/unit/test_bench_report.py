@@ -20,7 +20,14 @@ from pibooster_bench.tables import Table
 FORMAT_1 = Path(__file__).parent / "data" / "bench" / "format-1"
 SETUP = Setup(emulated=True, cpus=1, details={"busy-state": "firefox"})
 TARGETS = (*targets.CACHE_TARGETS, *targets.FORK_TARGETS, *targets.FORK_AIMS)
-FORK_COSTS = {"native": 20, "native-patched": 20, "baseline": 100, "cache": 97, "patched": 14}
+FORK_COSTS = {
+    "native": 20,
+    "native-patched": 20,
+    "baseline": 100,
+    "cache": 97,
+    "fastpaths": 16,
+    "patched": 14,
+}
 FORK_METRICS = {
     **{f"{case}.instructions": 1 for case in ("fork+exit", "fork+exec", "fork+sh", "dense")},
     "fork-64m.instructions": 64,
@@ -184,7 +191,7 @@ def test_the_shares_are_apart():
     shares = {
         b.caption: b.rows[0][-2:] for b in blocks if isinstance(b, Table) and "Instruction" in b.caption
     }
-    assert list(shares.values()) == [("-", "86.0 %"), ("3.0 %", "83.0 %")]  # relaxed, strict
+    assert list(shares.values()) == [("-", "86.0 %"), ("2.0 %", "84.0 %")]  # relaxed, strict
 
 
 def test_regenerates_byte_for_byte_wherever_the_runs_are(tmp_path):

@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pibooster_bench.compare import Comparison, Row
+from pibooster_bench.dataset import is_native
 from pibooster_bench.groups import RELAXED
 from pibooster_bench.report import blocks
 from pibooster_bench.report.data import Data
@@ -19,9 +20,10 @@ _MEANS = (Group.NATIVE, Group.BASELINE, Group.CACHE, Group.FASTPATHS, Group.PATC
 
 def fork_cost(data: Data) -> Iterator[Block]:
     yield Paragraph(
-        "Native Linux is the limit. The cache's share is what the cache alone saves; the fast paths' "
-        "share is what they save on top of it. Both are parts of the baseline's cost, and add up to the "
-        "whole saving. A relaxed Dom0 has no flushes to save, so its cache stays off."
+        "Native Linux is the limit. The fast paths' share is what they save with the cache off; the cache's "
+        "share is what it saves on top of them. Both are parts of the baseline's cost, and add up to the "
+        "whole saving. A relaxed Dom0 has no flushes to save, so its cache stays off. The cache group "
+        "overstates the cache, because one of Linux's fast paths has no switch."
     )
     yield from blocks.missing(data, SUITE)
     for comparison in data.of(SUITE):
@@ -30,7 +32,8 @@ def fork_cost(data: Data) -> Iterator[Block]:
         )
         yield from blocks.figure(comparison, "", f"Lower is better. {blocks.BARS_NOTE}", panel)
         for kind in Kind:
-            if rows := comparison.rows_of(kind):
+            # Native Linux joins every scenario, also with the cases that only one of them runs.
+            if rows := [row for row in comparison.rows_of(kind) if not all(map(is_native, row.summaries))]:
                 yield _table(comparison, kind, rows)
         yield from blocks.warnings(comparison)
 
@@ -39,14 +42,14 @@ def _table(comparison: Comparison, kind: Kind, rows: Sequence[Row]) -> Table:
     groups = [group for group in _MEANS if any(group in row.summaries for row in rows)]
     experiment = comparison.experiment
     relaxed = experiment.domain == "dom0" and experiment.scenario.startswith(RELAXED)
-    cache_alone = Group.BASELINE if relaxed else Group.CACHE
+    cache_off = Group.PATCHED if relaxed else Group.FASTPATHS
     lines = [
         (
             row.measure.label,
             *(number(row.summaries[group].mean) if group in row.summaries else ABSENT for group in groups),
             ratio_text(row.ratios.get(Group.PATCHED)),
-            _share(row, Group.BASELINE, Group.CACHE),
-            _share(row, cache_alone, Group.PATCHED),
+            _share(row, Group.FASTPATHS, Group.PATCHED),
+            _share(row, Group.BASELINE, cache_off),
         )
         for row in rows
     ]

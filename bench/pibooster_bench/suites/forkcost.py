@@ -57,8 +57,9 @@ def _forkcost(context: Context) -> Iterator[Sample]:
 def _excludes(key: StepKey) -> str | None:
     if not GROUPS[key.group].xen and key.scenario != _PLAIN:
         return f"native Linux is measured once, under the {_PLAIN} scenario"
-    if key.group == Group.CACHE and key.domain == "dom0" and iommu_mode(key.group, key.scenario) == RELAXED:
-        return "a relaxed Dom0 has no cache to measure alone"
+    relaxed_dom0 = key.domain == "dom0" and iommu_mode(key.group, key.scenario) == RELAXED
+    if key.group in (Group.CACHE, Group.FASTPATHS) and relaxed_dom0:
+        return "a relaxed Dom0 has no cache to tell apart from the fast paths"
     return None
 
 
@@ -67,7 +68,7 @@ SUITES = (
         "forkcost",
         "instructions, hypercalls, traps and CPU TLB flushes for each fork and exec",
         _forkcost,
-        groups=(Group.NATIVE, NATIVE_PATCHED, Group.BASELINE, Group.CACHE, Group.PATCHED),
+        groups=(Group.NATIVE, NATIVE_PATCHED, Group.BASELINE, Group.CACHE, Group.FASTPATHS, Group.PATCHED),
         scenarios=(_PLAIN, RELAXED, "strict+mitigations", "relaxed+mitigations"),
         platform=Platform(
             icount=True, memory_mb=_SCALING_CASES["fork-640m"].memory_mb, adjust_lab=probe.with_probe
