@@ -71,7 +71,7 @@ class Comparison:
         """The cost of `group` over the baseline's in all measures of one kind; below 1 is better.
 
         Only instructions and time are costs that add up to a whole. A score is left out, because it
-        is itself a mean of the times beside it.
+        is itself a mean of the times beside it, and so is a time series, which is no cost of fixed work.
         """
         over = over or self.baseline
         ratios = [
@@ -80,6 +80,7 @@ class Comparison:
             if (ratio := row.ratio(group, over))
             and row.measure.better is not Better.NEITHER
             and row.measure.unit != "score"
+            and not row.measure.series
             and min(row.summaries[over].mean, row.summaries[group].mean) > 0
         ]
         if kind not in (Kind.INSTRUCTIONS, Kind.WALL_TIME) or group == over or not ratios:

@@ -113,6 +113,16 @@ def test_foreign_files_of_one_name(compare):
     assert (mean["value"], mean["verdict"]) == (1, "no significant difference")
 
 
+def test_a_time_series_stays_out_of_the_geometric_mean(compare, tmp_path):
+    with RunWriter.create(tmp_path / "run", profile="quick") as writer:
+        for group, rate in (("baseline", 1000), ("patched", 1)):
+            samples = [Sample(case, 10, "us", Kind.WALL_TIME) for case in ("fork+exit", "fork+exec")]
+            samples.append(Sample("flush rate", rate, "flushes/s", Kind.WALL_TIME, time=1))
+            writer.add(StepKey("main", group), Setup(emulated=False), samples)
+    [result] = compare(writer.path)
+    assert [mean["value"] for mean in result["geometric_means"]] == [1]
+
+
 def test_labels_pool_foreign_files(compare, tmp_path):
     arguments = []
     for index, (group, value) in enumerate([("new", 5), ("new", 5.1), ("old", 10), ("old", 10.2)]):
