@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """`pibooster bench run` end to end: what it records under a group's name must be that group's."""
 
+from pathlib import Path
+
 from pibooster.cli import main
 from pibooster_bench.run_folder import load_run
 
@@ -21,6 +23,8 @@ def test_a_short_run_shows_the_flushes_and_their_absence(tmp_path, xen_release):
     assert len(steps["alloc", "baseline"].samples) == len(steps["alloc", "pre"].samples) == 16
     stock, patched = (steps["alloc", group].setup for group in ("baseline", "pre"))
     assert stock.emulated and stock.iommu_mode == "strict"
+    assert f": {stock.details['emulator-host']}\n" in Path("/proc/cpuinfo").read_text()
+    assert stock.details["emulator-host"]
     assert stock.xen_patch_hash != patched.xen_patch_hash
 
     before = (tmp_path / "steps.jsonl").read_bytes()

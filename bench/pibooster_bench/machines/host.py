@@ -18,7 +18,7 @@ from pibooster.host import facts, machine, toolstack
 from pibooster.target import LocalTarget, Target
 from pibooster_bench.groups import GROUPS, has_mitigations, iommu_mode
 from pibooster_bench.machines.guest import GuestTarget
-from pibooster_bench.machines.system import Boot, Machine, System, prepare_module
+from pibooster_bench.machines.system import Boot, Machine, System, cpu_models, prepare_module
 from pibooster_bench.results import Setup
 from pibooster_bench.suite import Suite
 
@@ -127,7 +127,7 @@ class HostMachine(Machine):
             return target.get(path).decode(errors="replace").strip()
 
         known = self._facts
-        models = re.findall(r"^model name\s*: (.*)$", text("/proc/cpuinfo"), re.MULTILINE)
+        models = cpu_models(text("/proc/cpuinfo"))
         vendor = machine.Machine().text("sys/class/dmi/id/sys_vendor")
         return Setup(
             emulated=vendor == "QEMU",

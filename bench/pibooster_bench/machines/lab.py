@@ -24,7 +24,7 @@ from pibooster.lab import (
 )
 from pibooster.paths import cache_dir
 from pibooster_bench.groups import GROUPS, Cache, has_mitigations, iommu_mode
-from pibooster_bench.machines.system import Boot, Machine, System, prepare_module
+from pibooster_bench.machines.system import Boot, Machine, System, cpu_models, prepare_module
 from pibooster_bench.results import Setup
 from pibooster_bench.services import service
 from pibooster_bench.suite import Suite
@@ -167,6 +167,8 @@ class LabMachine(Machine):
 def _setup(lab: Lab, linux_cmdline: str, guest: DomuConfig | None) -> Setup:
     config = lab.config
     version = subprocess.run([lab.qemu_command[0], "--version"], capture_output=True, text=True, check=False)
+    # Emulated time, and the pace of a load that fills the CPU, follow the host's speed. Instructions don't.
+    models = [] if config.icount else cpu_models(Path("/proc/cpuinfo").read_text())
     setup = Setup(
         emulated=True,
         machine=version.stdout.partition("\n")[0],
@@ -179,6 +181,7 @@ def _setup(lab: Lab, linux_cmdline: str, guest: DomuConfig | None) -> Setup:
             "memory-mib": str(guest.memory_mb if guest else config.dom0_memory_mb),
             "caching-mode": "on" if config.caching_mode else "off",
             "flushes-from": "QEMU's trace",
+            "emulator-host": models[0] if models else "",
         },
     )
     if lab.xen is None:

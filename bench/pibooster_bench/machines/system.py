@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -130,3 +131,8 @@ def prepare_module(source: Path, folder: Path) -> list[Path]:
     kbuild = folder / "Kbuild"
     kbuild.write_text(f"obj-m := {source.stem}.o\n")
     return [kbuild, shutil.copyfile(source, folder / source.name)]
+
+
+def cpu_models(cpuinfo: str) -> list[str]:
+    """The model of each CPU, from the text of /proc/cpuinfo."""
+    return re.findall(r"^model name\s*: (.*)$", cpuinfo, re.MULTILINE)
