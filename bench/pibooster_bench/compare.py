@@ -121,13 +121,19 @@ def _independent_values(steps: Sequence[Step]) -> dict[Measure, list[float]]:
     readings: dict[Measure, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for index, step in enumerate(steps):
         for sample in step.samples:
-            readings[Measure.of(sample)][index].append(sample.value)
+            if not _is_marker(sample):
+                readings[Measure.of(sample)][index].append(sample.value)
     return {
         measure: [fmean(values) for values in by_step.values()]
         if len(by_step) > 1 or measure.series
         else next(iter(by_step.values()))
         for measure, by_step in readings.items()
     }
+
+
+def _is_marker(sample: Sample) -> bool:
+    """A marker says when something happened in a time series, so it has no useful mean or ratio."""
+    return sample.kind is Kind.WALL_TIME and sample.better is Better.NEITHER
 
 
 def _notes(experiment: Experiment) -> list[str]:

@@ -257,3 +257,14 @@ def test_replaces_only_its_own_files(tmp_path, capsys):
     assert main(["bench", "report", str(empty), "-o", str(output)]) == 1
     assert "not from an earlier report" in capsys.readouterr().err
     assert (output / "report.md").read_text() == "my notes"
+
+
+def test_flushes_are_given_for_each_task(tmp_path):
+    files = report(write(tmp_path / "run", [flush_rate("baseline")]), output=tmp_path / "out")
+    assert "| baseline | 30 | 500 | 0 | 9,000 | 9,000 | 18 | 9,050 |" in files["report.md"]
+
+
+def test_markers_are_not_compared():
+    [comparison] = Data([Run("run", steps=(flush_rate("baseline"), flush_rate("dyn")))]).comparisons
+    assert comparison.row("flushes")
+    assert not comparison.rows_of(Kind.WALL_TIME)

@@ -62,20 +62,23 @@ def _flush_table(comparison: Comparison, lines: Mapping[str, Timeline]) -> Table
     rows = []
     for group, line in lines.items():
         idle = [i for i in line.intervals("flushes") if i.end <= line.load_start]
+        processes, flushes = (line.per_minute(name, line.load_start) for name in ("processes", "flushes"))
         rates = (
             line.length / 60,
-            line.per_minute("processes", line.load_start),
+            processes,
             60 * sum(i.value for i in idle) / idle[-1].end if idle else None,
-            line.per_minute("flushes", line.load_start),
+            flushes,
             line.per_minute("flushes", line.warm),
+            flushes / processes if flushes is not None and processes else None,
         )
         rows.append((group, *map(number, rates), paper.FLUSHES.get(group, "")))
     return Table(
         f"Flushes a minute ({comparison.experiment.conditions}). Warm: after the first whole browser round "
-        f"since the cache came on. The paper's load made {paper.PROCESSES_PER_MINUTE} processes a minute",
-        ("Group", "Minutes", "Processes and threads a minute", "Idle", "Whole load", "Warm", "Paper"),
+        "since the cache came on. A task is a process or a thread; a faster machine makes more of them. "
+        f"The paper's load made {paper.PROCESSES_PER_MINUTE} processes a minute",
+        ("Group", "Minutes", "Tasks a minute", "Idle", "Whole load", "Warm", "Flushes a task", "Paper"),
         rows,
-        range(1, 6),
+        range(1, 7),
     )
 
 
