@@ -70,26 +70,30 @@ def ratio(baseline: Summary, new: Summary, better: Better) -> Ratio:
     if (scale := baseline.mean**2 - t2 * baseline.squared_error) > 0:
         centre = new.mean * baseline.mean
         spread = math.sqrt(t2 * (baseline.squared_error * new.mean**2 + new.squared_error * scale))
-        interval = ((centre - spread) / scale, (centre + spread) / scale)
+        low = (centre - spread) / scale
+        interval = (max(low, 0.0) if centre >= 0 else low, (centre + spread) / scale)
     return Ratio(value, interval, _verdict(significant, new.mean < baseline.mean, better))
 
 
 def geometric_mean_cost(pairs: Sequence[tuple[Summary, Summary, Better]]) -> Ratio:
     """The geometric mean of new over baseline, for positive means; below 1 is better.
 
-    Ratios of measures in which higher is better are inverted. The interval propagates each mean's
-    error to the logarithm and takes the measures as independent.
+    Ratios of measures in which higher is better are inverted. A suite's measures share their boots and
+    err together, so averaging them removes no noise: the margin is the mean of theirs, on logarithms.
     """
     log = fmean(
         math.log(new.mean / baseline.mean) * (-1 if better is Better.HIGHER else 1)
         for baseline, new, better in pairs
     )
-    terms = []
-    for summary in (summary for baseline, new, _ in pairs for summary in (baseline, new)):
-        if summary.squared_error is None:
-            return Ratio(math.exp(log), None, Verdict.UNTESTED)
-        terms.append((summary.squared_error / (summary.mean * len(pairs)) ** 2, summary.count - 1))
-    margin = _critical_value(terms) * math.sqrt(sum(error for error, _ in terms))
+    margins = []
+    for baseline, new, _ in pairs:
+        terms = []
+        for summary in (baseline, new):
+            if summary.squared_error is None:
+                return Ratio(math.exp(log), None, Verdict.UNTESTED)
+            terms.append((summary.squared_error / summary.mean**2, summary.count - 1))
+        margins.append(_critical_value(terms) * math.sqrt(sum(error for error, _ in terms)))
+    margin = fmean(margins)
     interval = (math.exp(log - margin), math.exp(log + margin))
     return Ratio(math.exp(log), interval, _verdict(abs(log) > margin, log < 0, Better.LOWER))
 

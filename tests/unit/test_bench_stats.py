@@ -43,16 +43,16 @@ def test_interval_holds_the_true_ratio_95_times_in_100():
     assert hits / TRIALS == pytest.approx(0.95, abs=0.02)
 
 
-def test_geometric_mean_holds_the_truth_and_inverts_throughput():
+def test_geometric_mean_holds_the_truth_when_a_slow_boot_slows_every_measure():
     generator = random.Random(3)
 
-    def pair(baseline, new, better):
-        return summarise(draw(generator, baseline)), summarise(draw(generator, new)), better
+    def trial():
+        baseline, new = draw(generator, 1), draw(generator, 1)
+        time = summarise([10 * x for x in baseline]), summarise([5 * x for x in new]), Better.LOWER
+        rate = summarise([100 / x for x in baseline]), summarise([800 / x for x in new]), Better.HIGHER
+        return geometric_mean_cost([time, rate] * 4)
 
-    hits = sum(
-        holds(geometric_mean_cost([pair(10, 5, Better.LOWER), pair(100, 800, Better.HIGHER)]), 0.25)
-        for _ in range(TRIALS)
-    )
+    hits = sum(holds(trial(), 0.25) for _ in range(TRIALS))
     assert hits / TRIALS == pytest.approx(0.95, abs=0.02)
 
 
@@ -75,6 +75,10 @@ def test_counts_of_zero():
     assert compare([900, 910, 905], [0, 0, 0]) == Ratio(0, (0, 0), Verdict.BETTER)
     assert compare([0, 0], [0, 0]) == Ratio(None, None, Verdict.NO_DIFFERENCE)
     assert compare([0, 0], [7, 7]) == Ratio(None, None, Verdict.WORSE)
+
+
+def test_a_ratio_of_positive_means_is_not_negative():
+    assert compare([100, 101, 102], [10, 50, 200]).interval[0] == 0
 
 
 def test_a_baseline_lost_in_noise_bounds_no_ratio():
