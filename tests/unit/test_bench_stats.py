@@ -43,6 +43,19 @@ def test_interval_holds_the_true_ratio_95_times_in_100():
     assert hits / TRIALS == pytest.approx(0.95, abs=0.02)
 
 
+def test_geometric_mean_holds_the_truth_and_inverts_throughput():
+    generator = random.Random(3)
+
+    def pair(baseline, new, better):
+        return summarise(draw(generator, baseline)), summarise(draw(generator, new)), better
+
+    hits = sum(
+        holds(geometric_mean_cost([pair(10, 5, Better.LOWER), pair(100, 800, Better.HIGHER)]), 0.25)
+        for _ in range(TRIALS)
+    )
+    assert hits / TRIALS >= 0.95  # for independent measures the interval is wider than it need be
+
+
 def test_geometric_mean_holds_the_truth_when_a_slow_boot_slows_every_measure():
     generator = random.Random(3)
 
