@@ -138,6 +138,7 @@ esac
 pibooster build "${release[@]}"
 case $command in
 run) exec pibooster run "${options[@]}" ;;
-test) cd "$root" && exec python -m pytest -m 'not slow' "${options[@]}" ;;
+# A file's tests share machines and may depend on their order, so a worker takes whole files.
+test) cd "$root" && exec python -m pytest -m 'not slow' -n auto --maxprocesses 2 --dist loadfile "${options[@]}" ;;
 soak) cd "$root" && exec python -m pytest -s tests/lab/soak.py "${options[@]}" ;;
 esac

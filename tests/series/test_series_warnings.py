@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pibooster.build import kconfig, kernel_make, linux, releases, series, sources
-from pibooster.build.builder import make_command, make_environment
+from pibooster.build.builder import CCACHE, make_command, make_environment
 from pibooster.build.kernel import LAB_CONFIG, SERIES_OPTIONS
 from pibooster.build.steps import locked
 from pibooster.build.worktree import WorkTree
@@ -38,14 +38,14 @@ def test_touched_objects_have_no_warnings(value: str) -> None:
         tree.apply(patches)
         options = kconfig.read(LAB_CONFIG) | dict.fromkeys(SERIES_OPTIONS, value)
         (tree.path / ".fragment").write_text(kconfig.render(options))
-        kernel_make(tree.path, "KCONFIG_ALLCONFIG=.fragment", "allnoconfig")
+        kernel_make(tree.path, CCACHE, "KCONFIG_ALLCONFIG=.fragment", "allnoconfig")
         kconfig.check(tree.path / ".config", options)
         for name in objects:
             (tree.path / name).unlink(missing_ok=True)  # An object that is up to date would say nothing.
 
         targets = [*(name for name in old if f"{name.parent}/" not in folders), *sorted(folders)]
         done = subprocess.run(
-            make_command("--silent", *targets),
+            make_command(CCACHE, "--silent", *targets),
             cwd=tree.path,
             env=make_environment({}),
             capture_output=True,

@@ -32,7 +32,9 @@ from pibooster.paths import cache_dir, series_dir
 _BUILDS_KEPT = 4
 #: Only these reach make. Others, such as ARCH, KBUILD_OUTPUT or CFLAGS, would change the build unseen.
 _INHERITED = ("PATH", "HOME", "TMPDIR", "CCACHE_DIR", "CCACHE_MAXSIZE")
-_TOOLS = {"gcc": "gcc", "ld": "binutils"} | {x: x for x in ("make", "ccache", "patch", "flex", "bison")}
+_TOOLS = {"gcc": "gcc", "ld": "binutils"} | {x: x for x in ("make", "patch", "flex", "bison")}
+#: An argument for make.
+CCACHE = "CC=ccache gcc"
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def may_build() -> bool:
 
 
 def make_command(*arguments: str | Path) -> list[str | Path]:
-    return ["make", f"-j{len(os.sched_getaffinity(0))}", "CC=ccache gcc", *arguments]
+    return ["make", f"-j{len(os.sched_getaffinity(0))}", *arguments]
 
 
 def make_environment(extra: Mapping[str, str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from pibooster.build import kconfig, releases
-from pibooster.build.builder import Builder, missing_fixes
+from pibooster.build.builder import CCACHE, Builder, missing_fixes
 from pibooster.build.sources import Source
 
 
@@ -35,7 +35,7 @@ class XenBuilder(Builder):
         "patched": slice(None),
         "debug": slice(None),
     }
-    tools: ClassVar[Mapping[str, str]] = {"python3": "python3"}
+    tools: ClassVar[Mapping[str, str]] = {"ccache": "ccache", "python3": "python3"}
 
     def options(self) -> dict[str, str]:
         options = kconfig.read(kconfig.CONFIGS / "xen.config")
@@ -59,9 +59,9 @@ class XenBuilder(Builder):
     def compile(self, tree: Path, options: dict[str, str], source: Source) -> dict[str, Path]:
         top = tree / "xen"
         (top / ".config").write_text(kconfig.render(options))
-        self.make("Configuring", source, top, "olddefconfig")
+        self.make("Configuring", source, top, CCACHE, "olddefconfig")
         kconfig.check(top / ".config", options)
-        self.make("Building", source, top, "build")
+        self.make("Building", source, top, CCACHE, "build")
         efi = {"xen.efi": top / "xen.efi"} if (top / "xen.efi").is_file() else {}
         return {"xen": top / "xen", "xen-syms": top / "xen-syms", "config": top / ".config", **efi}
 

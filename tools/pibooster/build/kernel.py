@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Building Linux. Always in its tree, with relative paths, so that ccache serves one variant from another."""
+"""Building Linux.
+
+Not through ccache: the series changes headers that nearly every file includes, so the variants share
+few objects, and a miss costs a third more than compiling.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -123,5 +127,5 @@ def linux(
 
 
 def kernel_make(tree: Path, *arguments: str | Path) -> str:
-    """Run make in a kernel tree with the builder's compiler and environment, and return its output."""
+    """Run make in a kernel tree with the builder's environment, and return its output."""
     return capture(make_command(*arguments), cwd=tree, env=make_environment(_ENVIRONMENT))

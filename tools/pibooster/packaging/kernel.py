@@ -57,8 +57,7 @@ def _stage_from_tree(build: LinuxBuild, image: Package, headers: Package) -> Non
         kernel_make(
             tree, f"INSTALL_MOD_PATH={image.root}", "INSTALL_MOD_STRIP=1", "DEPMOD=true", "modules_install"
         )
-        # With two different compilers, the script would take this for a cross build.
-        script = ["CC=gcc", "HOSTCC=gcc", "scripts/package/install-extmod-build", str(headers.root / source)]
+        script = ["scripts/package/install-extmod-build", str(headers.root / source)]
         kernel_make(tree, f"KBUILD_RUN_COMMAND={shlex.join(script)}", "run-command")
     (image.root / f"lib/modules/{release}/build").unlink(missing_ok=True)
     headers.add(f"{source}/.config", build.config.read_bytes())
