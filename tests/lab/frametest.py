@@ -95,7 +95,8 @@ def module_file() -> Path:
     with locked(directory / "lock"):
         if not finished.exists():
             shutil.copytree(SOURCES, directory, dirs_exist_ok=True)
-            build.kernel_make(linux.tree, f"M={directory}", "modules")
+            with locked(linux.tree.parent / "lock"):  # another worker may be building in that tree
+                build.kernel_make(linux.tree, f"M={directory}", "modules")
             (directory / "frametest.ko").rename(finished)
     return finished
 
