@@ -25,6 +25,7 @@ from pibooster.lab.image import guest_image
 pytestmark = pytest.mark.slow
 
 PROVISION = Path(packaging.__file__).with_name("provision.sh")
+CONFIG_CHANGES = Path(__file__).with_name("disk-image.config")
 MANUAL = Path(__file__).parents[2] / "docs" / "install.md"
 OUR_SECTION = re.compile(r"\n### BEGIN (/etc/grub.d/90_pibooster) ###\n(.*)### END \1 ###\n", re.DOTALL)
 #: The installed packages, and every file but logs and databases. GRUB's two are rewritten, so they
@@ -36,8 +37,6 @@ find /boot /etc /opt /usr /vmlinuz* /initrd.img* -name 'grub.cfg' -o -name grube
 md5sum /boot/grub/grub.cfg
 grub-editenv - list | grep -v '=$' || true
 """
-#: As in a distribution's kernel, these are modules: the root disk needs the initramfs.
-MODULES = ("CONFIG_BLK_DEV_NVME", "CONFIG_XEN_PCIDEV_BACKEND", "CONFIG_EFIVAR_FS")
 BENCH = "pibooster bench run --suite flush-rate --duration 4 --set flush-rate.samples=2"
 #: Process 1 of the guest. It reads its root through the passed-through device.
 GUEST = (
@@ -80,16 +79,22 @@ def flushes(host: Host, group: str) -> float:
     return last["flushes"]
 
 
+def make_packages(host: Host, folder: Path, xen_release: str) -> None:
+    """Fill `folder`/deb, starting from the configuration of the kernel that `host` runs."""
+    config = folder / "config"
+    config.write_text(host.sh("cat /boot/config-$(uname -r)"))
+    built_in = {name: "n" if value == "m" else value for name, value in kconfig.read(config).items()}
+    config.write_text(kconfig.render(built_in | kconfig.read(CONFIG_CHANGES)))
+    options = [f"--kernel-config={config}", f"--xen-release={xen_release}", f"--out={folder / 'deb'}"]
+    subprocess.run([sys.executable, "-m", "pibooster", "deb", *options], check=True)
+
+
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory: pytest.TempPathFactory, xen_release: str) -> Iterator[Machine]:
     folder = tmp_path_factory.mktemp("disk-image")
-    config = folder / "config"
-    small = kconfig.read(build.linux("patched").config) | dict.fromkeys(MODULES, "m")
-    config.write_text(kconfig.render(small))
-    options = [f"--kernel-config={config}", f"--xen-release={xen_release}", f"--out={folder / 'deb'}"]
-    subprocess.run([sys.executable, "-m", "pibooster", "deb", *options], check=True)
     disk_image.copy_to(folder, xen_release)
     with disk_image.boot(folder, "install") as host:
+        make_packages(host, folder, xen_release)
         inventory = set(host.sh(INVENTORY).splitlines())
         before = host.get("/boot/grub/grub.cfg").decode()
         for file in (PROVISION, *folder.glob("deb/*.deb")):
