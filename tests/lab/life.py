@@ -106,7 +106,8 @@ class Worker:
     def start(cls, domain: Subject, command: str) -> Worker:
         """Start a shell `command`, in which {file} stands for the file."""
         file = f"{WORK}/progress.{next(_serial)}"
-        domain.write(file, 0)
+        # As wide as progress() in life.h writes it: a file that grows could be read half old, half new.
+        domain.write(file, "0".rjust(20))
         return cls(domain, file, domain.target.start(command.format(file=file)))
 
     def count(self) -> int:
