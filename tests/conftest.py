@@ -17,6 +17,7 @@ import pytest
 
 from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
 from pibooster.lab import Lab, LabConfig, LabCrashError, LabEnvironmentError
+from pibooster.lab.config import IOMMUS
 
 LAB_TESTS = Path(__file__).parent / "lab"
 OUTCOMES = {LabCrashError: "CRASHED", LabEnvironmentError: "BROKEN"}
@@ -28,6 +29,9 @@ _watched: dict[Lab, Counter[str]] = {}
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--xen-release", choices=XEN_SUITES, default=DEFAULT_XEN, help="the Xen that lab tests boot"
+    )
+    parser.addoption(
+        "--iommu", choices=IOMMUS, default=LabConfig.iommu, help="the machine that lab tests boot"
     )
 
 
@@ -73,11 +77,11 @@ def pytest_report_teststatus(report: pytest.TestReport) -> tuple[str, str, str] 
 
 
 @contextlib.contextmanager
-def _booter(xen_release: str) -> Iterator[Callable[..., Lab]]:
+def _booter(xen_release: str, iommu: str) -> Iterator[Callable[..., Lab]]:
     labs: list[Lab] = []
 
     def boot(**settings: Any) -> Lab:
-        lab = Lab(LabConfig(**{"xen_release": xen_release, **settings}))
+        lab = Lab(LabConfig(**{"xen_release": xen_release, "iommu": iommu, **settings}))
         labs.append(lab)
         _watched[lab] = Counter()
         return stack.enter_context(lab)
@@ -97,22 +101,28 @@ def xen_release(request: pytest.FixtureRequest) -> str:
     return str(request.config.getoption("xen_release"))
 
 
+@pytest.fixture(scope="session")
+def iommu(request: pytest.FixtureRequest) -> str:
+    """The type of machine chosen with --iommu."""
+    return str(request.config.getoption("iommu"))
+
+
 @pytest.fixture
-def boot(xen_release: str) -> Iterator[Callable[..., Lab]]:
+def boot(xen_release: str, iommu: str) -> Iterator[Callable[..., Lab]]:
     """`boot(**LabConfig fields)` returns a lab that runs until the test ends."""
-    with _booter(xen_release) as function:
+    with _booter(xen_release, iommu) as function:
         yield function
 
 
 @pytest.fixture(scope="class")
-def class_boot(xen_release: str) -> Iterator[Callable[..., Lab]]:
+def class_boot(xen_release: str, iommu: str) -> Iterator[Callable[..., Lab]]:
     """As `boot`, for a lab that a class's tests share."""
-    with _booter(xen_release) as function:
+    with _booter(xen_release, iommu) as function:
         yield function
 
 
 @pytest.fixture(scope="module")
-def module_boot(xen_release: str) -> Iterator[Callable[..., Lab]]:
+def module_boot(xen_release: str, iommu: str) -> Iterator[Callable[..., Lab]]:
     """As `boot`, for a lab that a module's tests share."""
-    with _booter(xen_release) as function:
+    with _booter(xen_release, iommu) as function:
         yield function

@@ -16,8 +16,9 @@ from pathlib import Path
 
 from pibooster.build import apt, files, steps
 from pibooster.build.releases import xen_suite
-from pibooster.lab import LabEnvironmentError, guest_program, logs
+from pibooster.lab import LabConfig, LabEnvironmentError, guest_program, logs
 from pibooster.lab.domain import Domain
+from pibooster.lab.emulator import emulator
 from pibooster.lab.hosttools import host_tool
 from pibooster.lab.image import apt_options
 from pibooster.lab.initramfs import GUEST_DIR
@@ -143,10 +144,9 @@ def boot(
 ) -> Iterator[Host]:
     """Boot `folder`/disk.img, which keeps what is written. `spare` is the image of a second disk."""
     ours, theirs = socket.socketpair()
-    argv = [host_tool("setpriv"), "--pdeathsig", "KILL", host_tool("qemu-system-x86_64")]
-    argv += ["-M", "q35,kernel-irqchip=split,sata=off,smbus=off", "-accel", "tcg", "-cpu", "Nehalem"]
-    argv += ["-m", "1536", "-nodefaults", "-no-user-config", "-display", "none", "-vga", "std", "-no-reboot"]
-    argv += ["-device", "intel-iommu,intremap=on", *_firmware(firmware), "-serial", f"file:{label}.log"]
+    argv = [host_tool("setpriv"), "--pdeathsig", "KILL", str(emulator().program)]
+    argv += [*LabConfig().model.qemu_arguments(), "-accel", "tcg", "-m", "1536", "-vga", "std"]
+    argv += [*_firmware(firmware), "-serial", f"file:{label}.log"]
     argv += ["-drive", "if=none,id=root,format=raw,cache=unsafe,file=disk.img"]
     argv += ["-device", "nvme,addr=8,serial=root,drive=root,bootindex=1"]
     argv += ["-device", "virtio-serial-pci,addr=9,max_ports=2,ioeventfd=off"]

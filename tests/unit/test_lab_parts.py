@@ -137,8 +137,8 @@ def test_compressed_xen_is_refused(tmp_path):
 
 def test_missing_tool_names_its_package(monkeypatch):
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
-    with pytest.raises(LabEnvironmentError, match="install qemu-system-x86"):
-        host_tool("qemu-system-x86_64")
+    with pytest.raises(LabEnvironmentError, match="install e2fsprogs"):
+        host_tool("mke2fs")
 
 
 def test_image_follows_the_packages_and_not_the_comments(tmp_path, monkeypatch):

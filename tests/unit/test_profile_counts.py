@@ -7,7 +7,6 @@ import pytest
 
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster_bench.profile.counts import read_counts
-from pibooster_bench.profile.probe import plugin_api
 from pibooster_bench.profile.symbols import UNKNOWN, Function, Symbols
 from pibooster_bench.profile.workloads import Workload
 
@@ -93,8 +92,3 @@ def test_workload_names() -> None:
 def test_bad_workloads_are_refused(text: str) -> None:
     with pytest.raises(UsageError, match="unknown workload"):
         Workload.parse(text)
-
-
-@pytest.mark.parametrize(("version", "api"), [("7.2.22", 1), ("9.0.2", 2), ("10.0.3", 3)])
-def test_plugin_interface_follows_qemu(version: str, api: int) -> None:
-    assert plugin_api(f"QEMU emulator version {version} (Debian)") == api

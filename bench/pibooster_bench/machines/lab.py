@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -166,12 +165,11 @@ class LabMachine(Machine):
 
 def _setup(lab: Lab, linux_cmdline: str, guest: DomuConfig | None) -> Setup:
     config = lab.config
-    version = subprocess.run([lab.qemu_command[0], "--version"], capture_output=True, text=True, check=False)
     # Emulated time, and the pace of a load that fills the CPU, follow the host's speed. Instructions don't.
     models = [] if config.icount else cpu_models(Path("/proc/cpuinfo").read_text())
     setup = Setup(
         emulated=True,
-        machine=version.stdout.partition("\n")[0],
+        machine=lab.qemu.version,
         cpus=config.cpus,
         linux_version=lab.linux.version,
         linux_patch_hash=lab.linux.patch_hash,
@@ -181,6 +179,7 @@ def _setup(lab: Lab, linux_cmdline: str, guest: DomuConfig | None) -> Setup:
             "memory-mib": str(guest.memory_mb if guest else config.dom0_memory_mb),
             "caching-mode": "on" if config.caching_mode else "off",
             "flushes-from": "QEMU's trace",
+            "cpu-model": config.model.cpu,
             "emulator-host": models[0] if models else "",
         },
     )

@@ -85,11 +85,7 @@ static void decode(const struct qemu_plugin_insn *from, struct instruction *to)
 
 	to->address = qemu_plugin_insn_vaddr(from);
 	to->size = size < sizeof(to->bytes) ? size : sizeof(to->bytes);
-#if PLUGIN_API >= 3
 	qemu_plugin_insn_data(from, to->bytes, to->size);
-#else
-	memcpy(to->bytes, qemu_plugin_insn_data(from), to->size);
-#endif
 }
 
 static void watch_for_marker(struct qemu_plugin_insn *from)
@@ -109,7 +105,7 @@ static void watch_for_marker(struct qemu_plugin_insn *from)
 						       (void *)(uintptr_t)marker);
 }
 
-static void on_translation(uint64_t id, struct qemu_plugin_tb *tb)
+static void on_translation(struct qemu_plugin_tb *tb, void *unused)
 {
 	size_t length = qemu_plugin_tb_n_insns(tb);
 	struct block *block;
@@ -144,6 +140,6 @@ int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
 		perror(argv[0]);
 		return -1;
 	}
-	qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
+	qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation, NULL);
 	return 0;
 }

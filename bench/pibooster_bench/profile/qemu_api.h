@@ -9,11 +9,13 @@
 struct qemu_plugin_tb;
 struct qemu_plugin_insn;
 typedef void (*exec_fn)(unsigned int cpu, void *data);
-typedef void (*translate_fn)(uint64_t id, struct qemu_plugin_tb *tb);
+typedef void (*translate_fn)(struct qemu_plugin_tb *tb, void *data);
 
+/* QEMU 11.1's. One whose interface no longer matches refuses to load the plugin. */
+#define PLUGIN_API	7
 #define NO_REGISTERS	0
 
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, translate_fn fn);
+void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, translate_fn fn, void *data);
 void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb *tb, exec_fn fn,
 					  int flags, void *data);
 void qemu_plugin_register_vcpu_insn_exec_cb(struct qemu_plugin_insn *insn,
@@ -23,10 +25,6 @@ uint64_t qemu_plugin_tb_vaddr(const struct qemu_plugin_tb *tb);
 struct qemu_plugin_insn *qemu_plugin_tb_get_insn(const struct qemu_plugin_tb *tb, size_t i);
 uint64_t qemu_plugin_insn_vaddr(const struct qemu_plugin_insn *insn);
 size_t qemu_plugin_insn_size(const struct qemu_plugin_insn *insn);
-#if PLUGIN_API >= 3
 size_t qemu_plugin_insn_data(const struct qemu_plugin_insn *insn, void *to, size_t size);
-#else
-const void *qemu_plugin_insn_data(const struct qemu_plugin_insn *insn);
-#endif
 
 #endif

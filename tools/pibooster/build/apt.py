@@ -5,6 +5,7 @@ import functools
 import os
 import platform
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,6 +132,25 @@ class Apt:
         """The newest version of a source package that can be fetched."""
         return self._download(name, source=True)
 
+    def unpack_backport(self, name: str, folder: Path) -> None:
+        """Unpack a package of the suite's backports, and all that it depends on. No script of theirs runs."""
+        backports = f"{self._suite}-backports"
+        state = cache_dir() / "apt" / backports
+        archives = _archives(self._suite, self._components)
+        archives.append(f"{mirrors().archive} {backports} {' '.join(self._components)}")
+        entries = [f"deb [target=Packages] {archive}" for archive in archives]
+        with locked(state / "lock"), tempfile.TemporaryDirectory(dir=state) as downloads:
+            problems = self._update(state, entries)
+            argv = ["apt-get", *_options(state, entries), "-o", f"Dir::Cache::Archives={downloads}"]
+            argv += ["-o", "Debug::NoLocking=1", "--yes", "--download-only", "--no-install-recommends"]
+            argv += ["--target-release", backports, "install", name]
+            try:
+                run_step(f"Fetching {name} from {backports}", argv, log=state / "fetch.log", env=_env())
+            except StepError as error:
+                raise _unavailable(name, backports, [*problems, _apt_errors(error)]) from error
+            for package in sorted(Path(downloads).glob("*.deb")):
+                capture(["dpkg-deb", "--extract", package, folder])
+
     def _download(self, name: str, *, source: bool) -> Download:
         kind = "deb-src [target=Sources]" if source else "deb [target=Packages]"
         label = "-".join([self._suite, *self._components, "source" if source else "binary"])
@@ -160,11 +180,7 @@ class Apt:
                     files.remove(other)
                 path = next((store / version).glob("*.dsc" if source else "*.deb"))
                 return Download(path, version, newest=offers[0][0])
-        reasons = "\n".join(problems) or "    apt lists no such package"
-        raise UnavailableError(
-            f"can't fetch {name} from Debian {self._suite}:\n{reasons}\n"
-            "Check the network and the mirrors in apt's configuration, and try again."
-        )
+        raise _unavailable(name, self._suite, problems)
 
     def _update(self, state: Path, entries: list[str]) -> list[str]:
         for folder in ("lists/partial", "cache/archives/partial", "empty"):
@@ -197,6 +213,14 @@ class Apt:
             partial.mkdir()
             argv = ["apt-get", *_options(state, [entry]), *action, package]
             run_step(f"Fetching {package}", argv, log=state / "fetch.log", cwd=partial, env=_env())
+
+
+def _unavailable(name: str, suite: str, problems: list[str]) -> UnavailableError:
+    reasons = "\n".join(problems) or "    apt lists no such package"
+    return UnavailableError(
+        f"can't fetch {name} from Debian {suite}:\n{reasons}\n"
+        "Check the network and the mirrors in apt's configuration, and try again."
+    )
 
 
 def _options(state: Path, entries: list[str]) -> list[str]:

@@ -6,10 +6,12 @@ from pibooster.lab.domain import Domain, LabJob
 from pibooster.lab.domu import Domu
 from pibooster.lab.errors import LabCrashError, LabEnvironmentError
 from pibooster.lab.lab import Lab
+from pibooster.lab.logs import DMA_FAULT
 from pibooster.lab.programs import guest_program
 
 __all__ = [
     "BRIDGE",
+    "DMA_FAULT",
     "DOM0_ADDRESS",
     "NIC_INTERFACES",
     "SCRATCH_DISK",

@@ -12,11 +12,12 @@ from pibooster.build.hypervisor import XenBuild, XenBuilder
 from pibooster.build.kernel import LinuxBuild, LinuxBuilder
 from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
 from pibooster.errors import PiBoosterError
+from pibooster.lab.models import MODELS, Model
 
 XEN_VARIANTS = (*XenBuilder.variants, "none")
 LINUX_VARIANTS = tuple(LinuxBuilder.variants)
 DOM0_IOMMU_MODES = ("strict", "relaxed")
-IOMMUS = ("vtd", "amd")
+IOMMUS = tuple(MODELS)
 #: "nic" is two cards joined only to each other, whose PCI names are "nic" and "nic-peer".
 DEVICES = ("edu", "edu-peer", "nvme", "nic")
 MAX_CPUS = 8  # CONFIG_NR_CPUS in configs/lab.config
@@ -53,6 +54,7 @@ class LabConfig:
     linux: str | LinuxBuild | Path = "patched"
     xen_release: str = DEFAULT_XEN
     dom0_iommu: str = "strict"
+    #: The type of machine: "vtd" is Intel's, and "amd" AMD's.
     iommu: str = "vtd"
     caching_mode: bool = False
     cpus: int = 1
@@ -89,6 +91,11 @@ class LabConfig:
     def native(self) -> bool:
         """Whether Linux boots without Xen."""
         return self.xen == "none"
+
+    @property
+    def model(self) -> Model:
+        """The machine's CPU and IOMMU."""
+        return MODELS[self.iommu]
 
     @property
     def machine_mb(self) -> int:

@@ -12,7 +12,6 @@ _PACKAGES = {
     "mke2fs": "e2fsprogs",
     "mmdebstrap": "mmdebstrap",
     "newuidmap": "uidmap",
-    "qemu-system-x86_64": "qemu-system-x86",
     "setpriv": "util-linux",
 }
 

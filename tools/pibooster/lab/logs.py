@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+#: What Xen and QEMU's trace say, on any of the machines, when the IOMMU stops a device.
+DMA_FAULT = r"DMAR:|vtd_dmar_fault|IO_PAGE_FAULT|amdvi_page_fault"
+
 _TAIL_LINES = 40
 
 _PROBLEM = re.compile(

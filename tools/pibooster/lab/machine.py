@@ -7,7 +7,6 @@ File names are relative to the run's directory, because QEMU gives commas and sp
 from collections.abc import Iterable
 
 from pibooster.lab.config import LabConfig
-from pibooster.lab.trace import EVENTS
 
 XEN, LINUX, INITRAMFS, ROOT_IMAGE = "xen", "bzImage", "initramfs.cpio", "root.img"
 SERIAL_LOG, TRACE_LOG = "serial.log", "trace.log"
@@ -65,15 +64,11 @@ def dom0_command_line(config: LabConfig) -> str:
 
 
 def _platform(config: LabConfig) -> list[str]:
-    args = ["-M", "q35,kernel-irqchip=split,sata=off,smbus=off", "-accel", "tcg"]
+    args = config.model.qemu_arguments(caching_mode=config.caching_mode)
     args += ["-smp", str(config.cpus), "-m", str(config.machine_mb)]
-    args += ["-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]
-    args += ["-icount", "shift=0,sleep=off"] if config.icount else []
-    if config.iommu == "amd":
-        # Dom0 crashes on QEMU 7.2's later AMD models.
-        return [*args, "-cpu", "Opteron_G3", "-device", "amd-iommu,intremap=on"]
-    caching = ",caching-mode=on" if config.caching_mode else ""
-    return [*args, "-cpu", "Nehalem", "-device", f"intel-iommu,intremap=on{caching}"]
+    if config.icount:  # There is one instruction clock, so the CPUs take turns.
+        return [*args, "-accel", "tcg,thread=single", "-icount", "shift=0,sleep=off"]
+    return [*args, "-accel", "tcg,thread=multi"]
 
 
 def _device(model: str, name: str, *options: str) -> list[str]:
@@ -113,6 +108,6 @@ def qemu_arguments(config: LabConfig, *, agent_fd: int, monitor_fd: int) -> list
     args += ["-chardev", f"socket,id=agent,fd={agent_fd}", "-device", "virtserialport,nr=1,chardev=agent"]
     args += ["-chardev", f"socket,id=monitor,fd={monitor_fd}", "-mon", "monitor,mode=control"]
     args += ["-serial", f"file:{SERIAL_LOG}", "-D", TRACE_LOG]
-    for event in EVENTS[config.iommu]:
+    for event in config.model.events:
         args += ["-trace", event]
     return [*args, *_boot(config), *config.qemu_args]

@@ -13,6 +13,7 @@ from typing import Any
 
 from pibooster.errors import PiBoosterError
 from pibooster.lab.config import LabConfig
+from pibooster.lab.emulator import emulator
 from pibooster.lab.hosttools import host_tool
 from pibooster.lab.machine import qemu_arguments
 
@@ -23,7 +24,8 @@ class Qemu:
     """One machine, with its files in `directory`."""
 
     def __init__(self, config: LabConfig, directory: Path) -> None:
-        program = host_tool("qemu-system-x86_64")
+        installed = emulator()
+        self.version = installed.version
         self._guard = [host_tool("setpriv"), "--pdeathsig", "KILL"]
         self._directory = directory
         self.log = directory / "qemu.log"
@@ -37,7 +39,7 @@ class Qemu:
         self._process: Future[subprocess.Popen[bytes]] = Future()
         self._parent = threading.Thread(target=self._run, daemon=True)
         self.argv = [
-            program,
+            str(installed.program),
             *qemu_arguments(config, agent_fd=agent_end.fileno(), monitor_fd=monitor_end.fileno()),
         ]
 

@@ -6,16 +6,6 @@ import threading
 from collections import Counter
 from pathlib import Path
 
-EVENTS = {
-    "vtd": (
-        "vtd_inv_desc_iotlb_global",
-        "vtd_inv_desc_iotlb_domain",
-        "vtd_inv_desc_iotlb_pages",
-        "vtd_dmar_fault",
-    ),
-    "amd": ("amdvi_all_inval", "amdvi_pages_inval", "amdvi_page_fault"),
-}
-
 _FLUSH = re.compile(
     rb"(?:vtd_inv_desc_iotlb_(?:pages|domain)|amdvi_pages_inval) [^\n]*?domain 0x([0-9a-f]+)"
     rb"|vtd_inv_desc_iotlb_global|amdvi_all_inval"

@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The types of machine that the lab offers, each named after its IOMMU."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """A CPU and an IOMMU, in QEMU's words."""
+
+    cpu: str
+    iommu: str
+    #: The trace events for IOTLB flushes and for refused DMA, which :mod:`pibooster.lab.trace` reads.
+    events: tuple[str, ...]
+
+    def qemu_arguments(self, *, caching_mode: bool = False) -> list[str]:
+        """Return the arguments for the board, with no devices but the IOMMU."""
+        return [
+            *("-M", "q35,kernel-irqchip=split,sata=off,smbus=off", "-cpu", self.cpu),
+            *("-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"),
+            *("-device", self.iommu + (",caching-mode=on" if caching_mode else "")),
+        ]
+
+
+MODELS = {
+    "vtd": Model(
+        cpu="Skylake-Client,-x2apic",
+        iommu="intel-iommu,intremap=on",
+        events=(
+            "vtd_inv_desc_iotlb_global",
+            "vtd_inv_desc_iotlb_domain",
+            "vtd_inv_desc_iotlb_pages",
+            "vtd_dmar_fault",
+        ),
+    ),
+    "amd": Model(
+        cpu="EPYC,-monitor",
+        iommu="amd-iommu,intremap=on,dma-remap=on",
+        events=("amdvi_all_inval", "amdvi_pages_inval", "amdvi_page_fault"),
+    ),
+}
