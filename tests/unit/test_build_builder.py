@@ -94,6 +94,18 @@ def test_variants_take_their_part_of_the_series_and_leave_the_users_tree_alone(t
     assert toy.user_files() == before
 
 
+def test_the_cache_variant_ends_at_its_patch_wherever_that_stands(toy: Toy) -> None:
+    with pytest.raises(PiBoosterError, match=r"'mark-and-unmark', but .* lists 0 of those"):
+        xen("cache")
+
+    folder = toy.root / "series"
+    (folder / "0.patch").rename(folder / "mark-and-unmark.patch")
+    (folder / "series").write_text("mark-and-unmark.patch\n1.patch\n")
+    assert words(xen("cache")) == ["A", "b"]
+    (folder / "series").write_text("1.patch\nmark-and-unmark.patch\n")
+    assert words(xen("cache")) == ["A", "B"]
+
+
 def test_only_what_changed_is_compiled_again(toy: Toy) -> None:
     first = xen("patched")
     assert toy.compiled() == ["a.c", "b.c"]

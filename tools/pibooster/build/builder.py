@@ -68,8 +68,9 @@ class Builder(abc.ABC):
     """One variant of one project."""
 
     project: ClassVar[str]
-    #: Each variant, and the part of the series that it takes.
-    variants: ClassVar[Mapping[str, slice]]
+    #: Each variant, and the part of the series that it takes: a slice, or all up to the patch whose file
+    #: name holds this text.
+    variants: ClassVar[Mapping[str, slice | str]]
     tools: ClassVar[Mapping[str, str]]
 
     def __init__(self, variant: str, release: str, tree: Path | None, flavour: str = "") -> None:
@@ -118,8 +119,7 @@ class Builder(abc.ABC):
             return self._published((shelf / "current").resolve())
 
         require_tools({**_TOOLS, **self.tools})
-        part = self.variants[self.variant]
-        patches = [] if part.stop == 0 else series.read(series_dir(self.project, self.release))[part]
+        patches = self._patches()
         options = self.options()
         source = sources.get(self.project, self.release, self.user_tree)
         base_key = files.digest(source.key, _toolchain())
@@ -147,6 +147,22 @@ class Builder(abc.ABC):
                 files.write(finished, tree_key)
             self._make_current(folder)
         return self._published(folder, source.newest_version)
+
+    def _patches(self) -> list[Patch]:
+        part = self.variants[self.variant]
+        if part == slice(0):
+            return []
+        folder = series_dir(self.project, self.release)
+        patches = series.read(folder)
+        if isinstance(part, slice):
+            return patches[part]
+        ends = [number for number, patch in enumerate(patches, 1) if part in patch.path.name]
+        if len(ends) != 1:
+            raise PiBoosterError(
+                f"the {self.variant} variant ends with the patch whose name holds {part!r}, but "
+                f"{folder / 'series'} lists {len(ends)} of those; restore that patch's subject"
+            )
+        return patches[: ends[0]]
 
     def _publish(
         self, folder: Path, outputs: Mapping[str, Path], source: sources.Source, patches: Sequence[Patch]

@@ -28,10 +28,10 @@ class XenBuild:
 
 class XenBuilder(Builder):
     project = "xen"
-    variants: ClassVar[Mapping[str, slice]] = {
+    variants: ClassVar[Mapping[str, slice | str]] = {
         "stock": slice(0),
         "counters": slice(1),
-        "cache": slice(3),
+        "cache": "mark-and-unmark",
         "patched": slice(None),
         "debug": slice(None),
     }
