@@ -1,17 +1,23 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
  * Mark, unmark and promotion of one frame, by two CPUs of a hostile guest,
- * while a device keeps using the frame through an IOTLB.
+ * while a device keeps using the frame through an IOTLB. Any map, unmap or
+ * flush may fail.
  *
- * The claim: a validated page table has no IOMMU mapping and no IOTLB entry.
+ * The claims: a validated page table has no IOMMU mapping and no IOTLB entry,
+ * and no failure leaves a reference behind.
  *
  * The frames of a batch share only the flush, so one frame stands for all.
  * Each of these macros puts one mistake into the model:
  *
  *   DROP_REF_BEFORE_FLUSH  mark lets go of its type reference too early
  *   NO_FLUSH               mark unmaps and never flushes
- *   NO_ROLLBACK            mark leaves the frame unmapped after a failed flush
+ *   FORGET_FAILED_FLUSH    a flush that fails isn't owed
+ *   PAID_BEFORE_FLUSH      an owed flush counts as made when it begins
+ *   KEEP_NEW_TYPE          a failed change of type leaves the new type
  */
+
+#define MAX_FAILED_FLUSHES 2
 
 mtype = { WRITABLE, TABLE };
 
@@ -21,20 +27,54 @@ byte type_refs = 0;
 bool validated = true;
 bool marked = false;
 
+/* struct domain_iommu */
+byte flush_owed = 0;
+byte flush_paid = 0;
+
 /* The IOMMU */
 bool mapped = true;
 bool in_iotlb = false;
 
-/* Removing an absent entry asks for no flush. The whole saving rests on that. */
-inline unmap() {
-	atomic { need_flush = mapped; mapped = false }
+/* The CPUs that are in a hypercall, or have a mapping or a pin. */
+byte users = 0;
+
+/* These three set `failed` if they fail. */
+inline map() {
+	if
+	:: mapped = true
+	:: failed = true
+	fi
 }
 
-inline flush() {
+/* Removing an absent entry asks for no flush. The whole saving rests on that. */
+inline unmap() {
 	if
-	:: need_flush -> in_iotlb = false; need_flush = false
-	:: else
+	:: atomic { need_flush = mapped; mapped = false }
+	:: failed = true
 	fi
+}
+
+/* iommu_iotlb_flush() */
+inline flush() {
+	owed = flush_owed;
+	if
+	:: need_flush || owed != flush_paid ->
+#ifdef PAID_BEFORE_FLUSH
+		flush_paid = owed;
+#endif
+		if
+		:: in_iotlb = false; flush_paid = owed
+		:: atomic {
+			flush_owed < MAX_FAILED_FLUSHES ->
+#ifndef FORGET_FAILED_FLUSH
+			flush_owed++;
+#endif
+			failed = true
+		   }
+		fi
+	:: else
+	fi;
+	atomic { need_flush = false; owed = 0 }
 }
 
 /* _get_page_type(). Sets `held`. */
@@ -43,8 +83,9 @@ inline get_type(wanted) {
 		/* The cmpxchg. It spins while another CPU validates this type. */
 		if
 		:: type_refs == 0 ->
-			changing = (type != wanted);
-			validated = !changing;
+			was_writable = (type == WRITABLE);
+			validating = (type != wanted || !validated);
+			validated = !validating;
 			type = wanted;
 			type_refs = 1;
 			held = true
@@ -53,34 +94,42 @@ inline get_type(wanted) {
 			held = true
 		:: type_refs > 0 && type != wanted ->
 			held = false
-		fi
+		fi;
+		users++
 	}
 	if
-	:: changing && wanted == TABLE ->
+	:: validating && wanted == TABLE && was_writable ->
 		unmap();	/* whether or not the frame is marked */
-		flush()
-	:: changing && wanted == WRITABLE && !marked -> mapped = true
+		if
+		:: !failed -> flush()
+		:: else
+		fi
+	:: validating && wanted == WRITABLE && !marked -> map(); flush()
 	:: else
 	fi;
-	if
-	:: changing -> atomic { validated = true; changing = false }
-	:: else
-	fi
+	atomic {
+		if
+		:: failed ->
+#ifndef KEEP_NEW_TYPE
+			type = WRITABLE;
+#endif
+			type_refs = 0;
+			held = false
+		:: validating && !failed -> validated = true
+		:: else
+		fi;
+		validating = false;
+		was_writable = false;
+		failed = false
+	}
 }
 
 inline put_type() {
 	atomic { type_refs = type_refs - held; held = false }
 }
 
-/* The flush failed, and the IOTLB keeps its entry. */
-inline roll_back() {
-	need_flush = false;
-#ifndef NO_ROLLBACK
-	if
-	:: mapped = true; marked = false	/* a later promotion will flush */
-	:: held = false		/* the map failed too: keep the reference for good */
-	fi
-#endif
+inline leave() {
+	atomic { put_type(); failed = false; users-- }
 }
 
 inline mark() {
@@ -93,19 +142,33 @@ inline mark() {
 	need_flush = false;
 #endif
 	if
-	:: flush()
-	:: need_flush && type_refs <= 2 -> roll_back()	/* bounded: it may leak */
+	:: !failed -> flush()
+	:: else
+	fi;
+	if
+	:: failed ->	/* undo it, as far as possible */
+		if
+		:: mapped = true; marked = false
+		:: skip
+		fi;
+		flush()
+	:: else
 	fi
 }
 
 inline unmark() {
-	mapped = true;
-	marked = false
+	map();
+	if
+	:: !failed -> marked = false
+	:: else
+	fi;
+	flush()
 }
 
 active [2] proctype cpu()
 {
-	bool held, changing, need_flush;
+	bool held, validating, was_writable, need_flush, failed;
+	byte owed;
 
 	do
 	:: get_type(WRITABLE);
@@ -114,9 +177,20 @@ active [2] proctype cpu()
 	   :: held -> unmark()
 	   :: skip		/* a writable mapping, made and removed */
 	   fi;
-	   put_type()
+	   leave()
 	:: get_type(TABLE);	/* pin and unpin */
-	   put_type()
+	   leave()
+	od
+}
+
+/* A third CPU, whose flushes for other frames reach this one only if one is owed. */
+active proctype neighbour()
+{
+	bool need_flush, failed;
+	byte owed;
+
+	do
+	:: flush(); failed = false
 	od
 }
 
@@ -134,5 +208,6 @@ active proctype monitor()
 {
 end:	do
 	:: atomic { is_table -> assert(!mapped); assert(!in_iotlb) }
+	:: atomic { users == 0 -> assert(type_refs == 0) }
 	od
 }

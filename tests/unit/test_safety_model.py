@@ -34,12 +34,22 @@ def test_no_interleaving_leaves_a_table_open_to_the_device(tmp_path: Path) -> No
     assert "Search not completed" not in report
     # A model that never promotes, or never fails a flush, would pass as well.
     unreached = set(re.findall(r'semiwr\.pml:\d+, state \d+, "(.*)"', report))
-    assert not unreached & {"assert(!(in_iotlb))", "held = 0", "marked = 1", "marked = 0"}, report
+    needed = {
+        "assert(!(in_iotlb))",
+        "flush_owed = (flush_owed+1)",
+        "type_refs = 0",
+        "marked = 1",
+        "marked = 0",
+    }
+    assert not unreached & needed, report
 
 
-@pytest.mark.parametrize("mistake", ["DROP_REF_BEFORE_FLUSH", "NO_FLUSH", "NO_ROLLBACK"])
+@pytest.mark.parametrize(
+    "mistake",
+    ["DROP_REF_BEFORE_FLUSH", "NO_FLUSH", "FORGET_FAILED_FLUSH", "PAID_BEFORE_FLUSH", "KEEP_NEW_TYPE"],
+)
 def test_the_model_finds_a_counterexample(tmp_path: Path, mistake: str) -> None:
-    """Each rule of the design is needed: without it, some interleaving leaves a table in the IOTLB."""
+    """Each rule of the design is needed: without it, some interleaving leaves a table open."""
     report = verify(tmp_path, mistake)
 
-    assert re.search(r"assertion violated\s+!\(in_iotlb\)", report), report
+    assert re.search(r"assertion violated\s+!\((in_iotlb|mapped)\)", report), report
