@@ -32,7 +32,7 @@ venv=$root/build/venv
 build_packages=(bc bison build-essential ca-certificates ccache debian-archive-keyring flex git
 	libelf-dev libssl-dev lz4 python3 python3-venv rsync xz-utils)
 lab_packages=(e2fsprogs fakeroot mmdebstrap uidmap)
-test_packages=(libcap-dev ovmf quilt spin strace)
+test_packages=(firefox-esr libcap-dev ovmf quilt spin strace)
 deb_packages=(cpio kmod zstd)
 lint_packages=(shellcheck)
 
