@@ -1,10 +1,20 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""`pibooster bench run` end to end: what it records under a group's name must be that group's."""
+"""`pibooster bench run` end to end: every suite runs, and what a group records is that group's."""
 
+import json
+import math
 from pathlib import Path
+
+import pytest
 
 from pibooster.cli import main
 from pibooster_bench.run_folder import load_run
+from pibooster_bench.suites.catalog import CATALOG
+
+#: These drive the user's own installation. The unit tests run them against a stand-in.
+INSTALLED = [name for name, suite in CATALOG.items() if "path" in suite.settings]
+#: Settings whose least value makes no shorter run.
+NOT_SIZES = ("port", "first-rate", "factor", "iops")
 
 
 def test_a_short_run_shows_the_flushes_and_their_absence(tmp_path, xen_release):
@@ -30,3 +40,33 @@ def test_a_short_run_shows_the_flushes_and_their_absence(tmp_path, xen_release):
     before = (tmp_path / "steps.jsonl").read_bytes()
     assert main(["bench", "run", "--resume", str(tmp_path)]) == 0
     assert (tmp_path / "steps.jsonl").read_bytes() == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in CATALOG if name not in INSTALLED])
+def test_a_suite_runs_at_its_smallest_size(tmp_path, xen_release, iommu, name):
+    suite = CATALOG[name]
+    options = ["--on", "lab", "--xen-release", xen_release, "--iommu", iommu, "--suite", name]
+    # A suite's last group has the patches.
+    options += ["--group", suite.groups[-1], "--scenario", suite.scenarios[0], "--domain", suite.domains[0]]
+    options += ["--repeats", "1", "--set", "busy.lead-in=0"]
+    for key, setting in suite.settings.items():
+        if isinstance(setting.quick, int) and key not in NOT_SIZES:
+            options += ["--set", f"{name}.{key}={setting.minimum}"]
+    assert main(["bench", "run", *options, "-o", str(tmp_path)]) == 0
+
+    (step,) = map(json.loads, (tmp_path / "steps.jsonl").read_text().splitlines())
+    assert (step["suite"], step["group"]) == (name, suite.groups[-1])
+    values = [sample["value"] for sample in step["samples"]]
+    assert all(map(math.isfinite, values))
+    assert any(value > 0 for value in values)
+
+
+@pytest.mark.parametrize("name", INSTALLED)
+def test_a_suite_that_needs_an_installation_says_so(tmp_path, capsys, name):
+    command = ["bench", "run", "--on", "lab", "--suite", name, "-o", str(tmp_path / "run")]
+    assert main(command) == 1
+    assert f"needs --set {name}.path=" in capsys.readouterr().err
+    assert main([*command, "--set", f"{name}.path=/opt/spec"]) == 1
+    assert "run this on the host" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
