@@ -9,7 +9,7 @@ import hashlib
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -54,6 +54,18 @@ class Access(IntEnum):
     WRITABLE = 2
 
 
+class Mistake(IntEnum):
+    """What a Xen with xen-mistakes.patch can be told to get wrong."""
+
+    MARK_WITHOUT_FLUSH = 1
+    VALIDATION_SKIPS_AN_ENTRY = 2
+    DEVALIDATION_SKIPS_AN_ENTRY = 3
+    WRPROTECT_KEEPS_THE_TYPE = 4
+    RUN_IGNORES_A_REFUSAL = 5
+    INLINE_GET_OMITS_THE_TYPE = 6
+    INLINE_PUT_KEEPS_THE_TYPE = 7
+
+
 class Answer(NamedTuple):
     """Xen's answer to a mark or an unmark: "OK" or an errno's name, and the frames finished."""
 
@@ -82,6 +94,21 @@ def wait_until(what: str, condition: Callable[[], bool], timeout: float = 120) -
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting until {what}")
         time.sleep(0.2)
+
+
+def xen_with_mistakes(release: str) -> build.XenBuild:
+    """The one build that all of Xen's negative controls share."""
+    return build.xen("patched", release, extra_patches=(PATCHES / "xen-mistakes.patch",))
+
+
+def set_xen_parameters(lab: Lab, values: Mapping[str, int]) -> None:
+    """Forks in Dom0."""
+    lab.dom0.run(["xl", "set-parameters", " ".join(f"{name}={value:d}" for name, value in values.items())])
+
+
+def free_mib(lab: Lab) -> int:
+    """Forks in Dom0."""
+    return int(lab.dom0.run(["xl", "info", "free_memory"]).stdout)
 
 
 def module_file() -> Path:
@@ -164,8 +191,11 @@ class Guest:
         assert self.map(frame, Access.READ_ONLY) == "OK"
         assert self.pin(frame, level) == "OK"
 
-    def demote(self, frame: int) -> None:
+    def unpin(self, frame: int) -> None:
         assert self._status("unpin", frame) == "OK"
+
+    def demote(self, frame: int) -> None:
+        self.unpin(frame)
         assert self.map(frame, Access.WRITABLE) == "OK"
 
     def cpu_writes(self, frame: int, value: int) -> bool:
@@ -184,12 +214,11 @@ class Guest:
     def granted(self, frame: int, to: Guest) -> Iterator[None]:
         """Grant the frame, and have the grantee map it writable."""
         (reference,) = self._call("grant", frame, to.domid)
-        (handle,) = to._call("map-grant", self.domid, reference)
-        try:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._call, "end-grant", reference)
+            (handle,) = to._call("map-grant", self.domid, reference)
+            stack.callback(to._call, "unmap-grant", handle, frame)
             yield
-        finally:
-            to._call("unmap-grant", handle, frame)
-            self._call("end-grant", reference)
 
     # The device
 

@@ -3,36 +3,45 @@
 
 import pytest
 import test_dma
-from frametest import PATCHES, TWO_DEVICES, Domains
+from frametest import PATCHES, TWO_DEVICES, Domains, Mistake, xen_with_mistakes
 
 from pibooster import build
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("domain", ["dom0", "domu"])]
+DOMAINS = ("dom0", "domu")
+WARM_TESTS = {
+    "live-table": (test_dma.test_a_live_table_is_closed_with_a_warm_iotlb, ()),
+    "cached-page": (test_dma.test_a_cached_page_is_closed_with_a_warm_iotlb, ()),
+    "marked-frame": (test_dma.test_a_marked_frame_is_closed_before_during_and_after_its_promotion, (1,)),
+    "scattered-batch": (test_dma.test_one_flush_covers_a_scattered_batch, ()),
+}
+#: The one negative control of Xen's that isn't left to the slow tests.
+QUICK = ("marked-frame", "dom0")
 
 
 @pytest.fixture(scope="module")
 def without_flush(module_boot, xen_release: str) -> Domains:
-    xen = build.xen("patched", xen_release, extra_patches=(PATCHES / "xen-mark-without-flush.patch",))
-    return Domains(module_boot(xen=xen, devices=TWO_DEVICES))
+    mistake = f"mistake={Mistake.MARK_WITHOUT_FLUSH:d}"
+    return Domains(module_boot(xen=xen_with_mistakes(xen_release), xen_args=(mistake,), devices=TWO_DEVICES))
 
 
 @pytest.mark.parametrize(
-    ("test", "arguments"),
+    ("case", "domain"),
     [
-        (test_dma.test_a_live_table_is_closed_with_a_warm_iotlb, ()),
-        (test_dma.test_a_cached_page_is_closed_with_a_warm_iotlb, ()),
-        (test_dma.test_a_marked_frame_is_closed_before_during_and_after_its_promotion, (1,)),
-        (test_dma.test_one_flush_covers_a_scattered_batch, ()),
+        pytest.param(case, domain, marks=() if (case, domain) == QUICK else pytest.mark.slow)
+        for domain in DOMAINS
+        for case in WARM_TESTS
     ],
-    ids=["live-table", "cached-page", "marked-frame", "scattered-batch"],
 )
-def test_a_missing_flush_is_noticed(without_flush, domain: str, test, arguments) -> None:
+def test_a_missing_flush_is_noticed(without_flush, case: str, domain: str) -> None:
     """If the lab's IOTLB forgot translations by itself, the warm tests would show nothing."""
+    test, arguments = WARM_TESTS[case]
     with pytest.raises(AssertionError, match=test_dma.OPEN):
         for _ in range(3):  # a flush that something else asks for can hide the missing one
             test(without_flush[domain], *arguments)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("domain", DOMAINS)
 def test_a_missing_unmark_is_noticed(boot, domain: str) -> None:
     """If the test got hold of pages that were never marked, it would show nothing."""
     linux = build.linux("patched", extra_patches=(PATCHES / "linux-release-without-unmark.patch",))

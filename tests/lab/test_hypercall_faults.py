@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Mark and unmark when the IOMMU fails, on a Xen that is patched to fail on request.
+"""Marks and changes of type when the IOMMU fails, on a Xen that is patched to fail on request.
 
-Only Dom0 is tested: Xen destroys any other domain whose IOMMU operation fails.
+Mostly in Dom0: Xen destroys any other domain whose map, unmap or flush fails.
 """
 
 import contextlib
 from collections.abc import Iterator
 
 import pytest
-from frametest import CHUNK, PATCHES, Access, Guest, Op, wait_until
+from frametest import CHUNK, PATCHES, TWO_DEVICES, Access, Guest, Op, set_xen_parameters, wait_until
 
 from pibooster import build
 
@@ -22,8 +22,8 @@ FIRST, SECOND = 0b01, 0b10
 @pytest.fixture(scope="module")
 def dom0(module_boot, xen_release: str) -> Guest:
     xen = build.xen("patched", xen_release, extra_patches=(PATCHES / "xen-iommu-faults.patch",))
-    lab = module_boot(xen=xen, devices=("edu",), linux_args=("xen_ptcache=off",))
-    lab.expect(r"IOTLB flush failed after a failed mark|leaking mfn|xen_ptcache")
+    lab = module_boot(xen=xen, devices=TWO_DEVICES, linux_args=("xen_ptcache=off",))
+    lab.expect(r"d0: IOMMU .*(mapping|flush).* failed|xen_ptcache")
     return Guest.dom0(lab)
 
 
@@ -35,15 +35,80 @@ def guest(dom0: Guest) -> Iterator[Guest]:
 
 @contextlib.contextmanager
 def failing(guest: Guest, **masks: int) -> Iterator[None]:
-    def set_masks(values: dict[str, int]) -> None:
-        parameters = " ".join(f"semiwr-fail-{call}={mask}" for call, mask in values.items())
-        guest.target.run(["xl", "set-parameters", parameters])
-
-    set_masks(masks)
+    """Fail the calls of mark and unmark, and with `frame=` those for that frame's type and ownership."""
+    parameters = {f"iommu-fail-{call}": mask for call, mask in masks.items()}
+    set_xen_parameters(guest.lab, parameters)
     try:
         yield
     finally:
-        set_masks(dict.fromkeys(masks, 0))
+        set_xen_parameters(guest.lab, dict.fromkeys(parameters, 0))
+
+
+@pytest.mark.parametrize("call", ["unmap", "flush"])
+def test_a_failed_promotion_closes_the_frame_when_it_is_retried(guest: Guest, call: str) -> None:
+    """Invariant 1: the retry must not take the failed attempt's unmap or flush for done."""
+    (frame,) = guest.alloc()
+
+    with failing(guest, frame=frame, **{call: FIRST}):
+        guest.warm(frame)
+        assert guest.map(frame, Access.READ_ONLY) == "OK"
+        assert guest.pin(frame) != "OK"
+        assert guest.pin(frame) == "OK"
+        assert guest.device_reaches(frame) == []
+
+
+@pytest.mark.parametrize("call", ["unmap", "flush"])
+def test_a_frame_whose_promotion_keeps_failing_stays_ordinary(guest: Guest, call: str) -> None:
+    (frame,) = guest.alloc()
+
+    with failing(guest, frame=frame, **{call: ALWAYS}):
+        assert guest.map(frame, Access.READ_ONLY) == "OK"
+        assert "OK" not in [guest.pin(frame) for _ in range(3)]
+
+    assert guest.map(frame, Access.WRITABLE) == "OK"
+    assert guest.device_reaches(frame) == [frame]
+
+
+def test_a_failed_demotion_opens_the_frame_when_it_is_retried(guest: Guest) -> None:
+    """Otherwise the frame would be writable, and DMA to it lost."""
+    (frame,) = guest.alloc()
+    guest.promote(frame)
+    guest.unpin(frame)
+
+    with failing(guest, frame=frame, map=FIRST):
+        assert guest.map(frame, Access.WRITABLE) != "OK"
+        assert guest.map(frame, Access.WRITABLE) == "OK"
+
+    assert guest.device_reaches(frame) == [frame]
+
+
+def test_a_frame_is_not_given_up_until_it_is_flushed(guest: Guest) -> None:
+    """The exchange finds nothing to unmap, yet the device could write to the next owner's frame."""
+    (frame,) = guest.alloc()
+
+    with failing(guest, frame=frame, flush=0b111, map=FIRST):
+        assert guest.batch(Op.MARK, [frame]) == ("EIO", 0)
+        assert guest.exchange(frame) == ("ETIMEDOUT", frame)
+        assert guest.exchange(frame)[0] == "OK"
+
+
+def test_a_guest_is_refused_a_frame_that_xen_has_no_tables_for(dom0: Guest) -> None:
+    """It must neither be crashed nor lose what it had, and the same request must work later."""
+    domu = Guest.domu(dom0.lab)
+    with domu.target, domu.checked_for_leaks(), dom0.checked_for_leaks():
+        (frame,), (offered,) = domu.alloc(), dom0.alloc()
+
+        with failing(domu, tables=ALWAYS):
+            assert domu.exchange(frame) == ("ENOMEM", frame)
+            assert domu.device_reaches(frame) == [frame]
+            with pytest.raises(RuntimeError, match="map-grant"), dom0.granted(offered, domu):
+                pass
+
+        with failing(domu, tables=FIRST | SECOND):
+            frame = domu.balloon(frame)
+        assert domu.device_reaches(frame) == [frame]
+        with dom0.granted(offered, domu):
+            pass
 
 
 @pytest.mark.parametrize(
@@ -86,18 +151,32 @@ def test_a_failure_keeps_the_chunks_before_it(guest: Guest) -> None:
     assert guest.device_reaches(*edge) == []
 
 
-def test_a_mark_that_cannot_be_undone_bars_promotion_for_good(guest: Guest) -> None:
-    """Invariant 1: with neither a flush nor a mapping to be had, the frame must stay ordinary memory."""
-    stuck, undone = frames = guest.alloc(2)
+def test_a_mark_that_cannot_be_undone_bars_promotion_until_a_flush_works(guest: Guest) -> None:
+    """Invariant 1: the frame is unmapped, so its promotion has no flush of its own to make."""
+    (frame,) = guest.alloc()
 
-    with failing(guest, flush=ALWAYS, map=FIRST):
-        guest.warm(*frames)
+    with failing(guest, frame=frame, flush=0b111, map=FIRST):
+        guest.warm(frame)
+        assert guest.batch(Op.MARK, [frame]) == ("EIO", 0)
+        assert guest.map(frame, Access.READ_ONLY) == "OK"
+        assert guest.pin(frame) != "OK"
+        assert guest.pin(frame) == "OK"
+        assert guest.device_reaches(frame) == []
+
+
+@pytest.mark.parametrize("call", ["unmap", "flush"])
+def test_an_unmark_makes_frames_fit_for_any_use_after_a_failed_mark(guest: Guest, call: str) -> None:
+    """A passing failure costs nothing lasting. The fixture checks that the frames can be freed."""
+    frames = guest.alloc(3)
+
+    with failing(guest, map=ALWAYS, **{call: ALWAYS}):
         assert guest.batch(Op.MARK, frames) == ("EIO", 0)
 
-    assert guest.map(stuck, Access.READ_ONLY) == "OK"
-    assert guest.pin(stuck) == "EINVAL"
-    guest.promote(undone)
-    assert guest.release() == [stuck]
+    guest.unmark(*frames)
+    assert guest.device_reaches(*frames) == frames
+    for frame in frames:
+        guest.promote(frame)
+    assert guest.device_reaches(*frames) == []
 
 
 @pytest.mark.parametrize("masks", [{"map": FIRST}, {"map": SECOND}, {"flush": FIRST}], ids=str)

@@ -3,7 +3,7 @@
 
 import re
 
-from frametest import Guest, wait_until
+from frametest import Guest, free_mib, wait_until
 
 from pibooster.lab import DomuConfig, Lab
 
@@ -14,10 +14,6 @@ tables = int(sys.argv[1])
 with mmap.mmap(-1, tables << 21, mmap.MAP_PRIVATE, mmap.PROT_READ) as memory:
     memory[:: 1 << 21]
 """
-
-
-def free_mib(lab: Lab) -> int:
-    return int(lab.dom0.run(["xl", "info", "free_memory"]).stdout)
 
 
 def domids(lab: Lab) -> list[int]:
