@@ -8,12 +8,15 @@ SKIPPED  the test doesn't apply
 """
 
 import contextlib
+import os
+import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
 from pibooster.lab import Lab, LabConfig, LabCrashError, LabEnvironmentError
@@ -21,6 +24,8 @@ from pibooster.lab.config import IOMMUS
 
 LAB_TESTS = Path(__file__).parent / "lab"
 OUTCOMES = {LabCrashError: "CRASHED", LabEnvironmentError: "BROKEN"}
+#: The files whose machines have two CPUs.
+TWO_CPUS = re.compile(r"lab/test_(dma|fastpath|hypercall_race|life)\w*\.py")
 
 #: The labs whose fixture is active, each with the problems in its logs that were already reported.
 _watched: dict[Lab, Counter[str]] = {}
@@ -40,6 +45,24 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if item.path.is_relative_to(LAB_TESTS):
             item.add_marker(pytest.mark.lab)
+
+
+class _OneParallelMachine(LoadFileScheduling):
+    """Gives all files with two-CPU machines to one worker.
+
+    An emulated CPU spins while it waits for the other, so two such machines on two cores crawl, and
+    their CPUs seldom run at the same time.
+    """
+
+    def _split_scope(self, nodeid: str) -> str:
+        file = super()._split_scope(nodeid)
+        return "two CPUs" if TWO_CPUS.search(file) else file
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> LoadFileScheduling | None:
+    few_cores = len(os.sched_getaffinity(0)) < 2 * len(config.getoption("tx"))
+    return _OneParallelMachine(config, log) if config.getoption("dist") == "loadfile" and few_cores else None
 
 
 def _check_logs(labs: list[Lab]) -> None:

@@ -11,16 +11,38 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
+#include <time.h>
 #include <unistd.h>
 
 #define PAGE		4096UL
 #define MIB		(1UL << 20)
 #define PTE_SPAN	(2 * MIB)
+/* A sweep stays above the watermarks: reclaim would shrink the cache under test. */
+#define SWEEP_SPARE	(12 * MIB)
 
 /* Never zero, so that a page which nothing wrote can't pass for data. */
 static inline uint64_t pattern(uint64_t seed, size_t word)
 {
 	return ((seed << 24) + word) * 0x9e3779b97f4a7c15ULL | 1;
+}
+
+/* Each run needs its own, or an earlier run's data could hide a lost write. */
+static inline uint64_t fresh_seed(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	return now.tv_nsec;
+}
+
+static inline unsigned long free_bytes(void)
+{
+	struct sysinfo info;
+
+	if (sysinfo(&info))
+		err(2, "sysinfo");
+	return info.freeram * info.mem_unit;
 }
 
 static inline void *map_fresh(size_t size, int flags)

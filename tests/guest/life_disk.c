@@ -13,16 +13,12 @@
  */
 #define _GNU_SOURCE
 #include <string.h>
-#include <sys/sysinfo.h>
-#include <time.h>
 
 #include "life.h"
 
 #define CHUNK		(16 * PAGE)
 #define CHUNKS		64
 #define SWEEP_OFFSET	(CHUNKS * CHUNK)
-/* Stay above the watermarks: reclaim would shrink the cache under test. */
-#define SWEEP_SPARE	(12 * MIB)
 
 static int disk;
 
@@ -79,10 +75,9 @@ static unsigned long loop(int progress_fd, unsigned long pause_us, uint64_t seed
 static unsigned long sweep(uint64_t seed)
 {
 	unsigned long bytes = 0;
-	struct sysinfo info;
 
 	write_pattern(SWEEP_OFFSET, MIB, seed);
-	while (!sysinfo(&info) && info.freeram * info.mem_unit > SWEEP_SPARE) {
+	while (free_bytes() > SWEEP_SPARE) {
 		read_pattern(SWEEP_OFFSET, MIB, seed);
 		bytes += MIB;
 	}
@@ -92,7 +87,6 @@ static unsigned long sweep(uint64_t seed)
 int main(int argc, char **argv)
 {
 	bool looping = argc == 5 && !strcmp(argv[1], "loop");
-	struct timespec now;
 
 	if (!looping && (argc != 3 || strcmp(argv[1], "sweep")))
 		errx(2, "usage: life_disk loop DEVICE PROGRESS_FILE PAUSE_US | sweep DEVICE");
@@ -100,12 +94,10 @@ int main(int argc, char **argv)
 	if (disk < 0)
 		err(2, "%s", argv[2]);
 
-	/* A seed of its own, or an earlier run's data could hide a lost write. */
-	clock_gettime(CLOCK_REALTIME, &now);
 	if (looping)
 		printf("%lu\n", loop(progress_open(argv[3]), strtoul(argv[4], NULL, 0),
-				     now.tv_nsec));
+				     fresh_seed()));
 	else
-		printf("%lu\n", sweep(now.tv_nsec));
+		printf("%lu\n", sweep(fresh_seed()));
 	return 0;
 }

@@ -12,15 +12,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pibooster.lab import SCRATCH_DISK, Domain, Lab, guest_program
-from pibooster.target import Job
+from pibooster.lab import NIC_INTERFACES, SCRATCH_DISK, Domain, Lab, guest_program
+from pibooster.target import Job, Result
 
 #: The patched kernel under test. "debug" adds lockdep, DEBUG_VM and PAGE_TABLE_CHECK.
 LINUX = os.environ.get("PIBOOSTER_TEST_LINUX", "patched")
+#: What every life test boots: two CPUs that run in parallel, a disk and a pair of NICs.
+MACHINE = {"linux": LINUX, "cpus": 2, "devices": ("nvme", "nic")}
+#: Those devices, as a DomU is given them.
+PCI = ("nvme", "nic", "nic-peer")
 
 SYSFS = "/sys/kernel/mm/xen_ptcache"
 WORK = "/run/life"
-FORK, DISK, HOG = (f"{WORK}/life_{name}" for name in ("fork", "disk", "hog"))
+FORK, DISK, NIC, HOG = (f"{WORK}/life_{name}" for name in ("fork", "disk", "nic", "hog"))
 PAGE_KB = 4
 AS_NOBODY = "env -C /tmp setpriv --reuid=65534 --regid=65534 --clear-groups"
 #: Only tells a hang from a slow machine. No test depends on how long something takes.
@@ -28,6 +32,8 @@ PATIENCE = 300.0
 
 _SOURCES = Path(__file__).parents[1] / "guest"
 _SPARED_BY_OOM = "echo -1000 > /proc/self/oom_score_adj && exec"
+#: Makes e1000 receive into whole pages. See life_nic.c.
+_JUMBO_MTU = 16000
 _serial = itertools.count()
 
 
@@ -44,8 +50,23 @@ class Subject:
 
     def __init__(self, lab: Lab, target: Domain, disk: str = SCRATCH_DISK) -> None:
         self.lab, self.target, self.disk = lab, target, disk
-        for path in (FORK, DISK, HOG):
+        for path in (FORK, DISK, NIC, HOG):
             self.install(path)
+        #: Whether the domain has the pair of NICs now. If so, loads and sweeps check them too.
+        self.has_nics = False
+        if "nic" in (lab.config.devices if target is lab.dom0 else target.config.pci):
+            self.start_nics()
+
+    def start_nics(self) -> None:
+        self.target.run(
+            f"""set -e
+            for nic in {" ".join(NIC_INTERFACES)}; do ip link set $nic mtu {_JUMBO_MTU} up; done
+            for nic in {" ".join(NIC_INTERFACES)}; do
+                until read state < /sys/class/net/$nic/operstate && test $state = up; do sleep 0.2; done
+            done""",
+            timeout=PATIENCE,
+        )
+        self.has_nics = True
 
     def install(self, path: str) -> None:
         """Compile the program of that name from tests/guest, and put it at `path`."""
@@ -81,9 +102,25 @@ class Subject:
     def start_disk_load(self, disk: str, pause_ms: int) -> Worker:
         return Worker.start(self, f"{_SPARED_BY_OOM} {DISK} loop {disk} {{file}} {pause_ms * 1000}")
 
-    def sweep(self, disk: str | None = None) -> int:
-        """Have the disk write to nearly every free page, check each, and return the bytes checked."""
-        checked = int(self.target.run([DISK, "sweep", disk or self.disk]).stdout)
+    def start_nic_load(self, pause_ms: int) -> Worker:
+        return Worker.start(self, f"{_SPARED_BY_OOM} {NIC} loop {{file}} {pause_ms * 1000}")
+
+    def sweep(self, disk: str | None = None) -> None:
+        """Have each device write to nearly every free page, and check each page."""
+        self.sweep_disk(disk)
+        if self.has_nics:
+            self.sweep_nic()
+
+    def sweep_disk(self, disk: str | None = None) -> int:
+        """Return the bytes checked."""
+        return self._sweep(DISK, "sweep", disk or self.disk)
+
+    def sweep_nic(self) -> int:
+        """Return the bytes checked. No load may be using the NICs."""
+        return self._sweep(NIC, "sweep")
+
+    def _sweep(self, *argv: str) -> int:
+        checked = int(self.target.run(argv, timeout=900).stdout)
         assert checked, "no free memory to check"
         return checked
 
@@ -113,8 +150,13 @@ class Worker:
     def count(self) -> int:
         if not self.job.running():
             result = self.job.wait()
-            raise AssertionError(f"a load ended early, with status {result.status}:\n{result.tail()}")
+            raise AssertionError(self._failure("ended early,", result))
         return int(self.domain.read(self.file))
+
+    def _failure(self, what: str, result: Result) -> str:
+        """Only the kernel's log says where a program was when a signal killed it."""
+        log = self.domain.target.kernel_log().splitlines()[-10:]
+        return "\n".join([f"a load {what} with status {result.status}:", result.tail(), *log])
 
     def advance(self, amount: int = 1) -> None:
         goal = self.count() + amount
@@ -127,22 +169,25 @@ class Worker:
         """Stop the program, which must have found nothing wrong, and return its output."""
         self.ask_to_stop()
         result = self.job.wait(PATIENCE)
-        assert result.status == 0, f"a load ended with status {result.status}:\n{result.tail()}"
+        assert result.status == 0, self._failure("ended", result)
         return result.stdout
 
 
 class Load:
-    """Process creation and checked direct I/O, both running until `finish`."""
+    """Process creation, checked direct I/O and, with NICs, checked frames, all running until `finish`."""
 
     def __init__(self, domain: Subject, *, fork_pause_ms: int = 5, disk_pause_ms: int = 30) -> None:
         self.domain = domain
         self.forks = Worker.start(domain, f"{_SPARED_BY_OOM} {FORK} {{file}} {fork_pause_ms * 1000}")
         self.disk = domain.start_disk_load(domain.disk, disk_pause_ms)
+        self.nic = domain.start_nic_load(disk_pause_ms) if domain.has_nics else None
 
     def advance(self, processes: int = 4) -> None:
-        """Wait until both loads have done more work."""
+        """Wait until every load has done more work."""
         self.forks.advance(processes)
         self.disk.advance()
+        if self.nic:
+            self.nic.advance()
 
     def flushes_per_process(self) -> float:
         """Measure the domain's IOTLB flushes, as QEMU traces them, once the load is warm."""
@@ -159,8 +204,10 @@ class Load:
         assert rate < 0.2 if expected else rate > 4, f"{rate:.2f} flushes per process"
 
     def finish(self) -> tuple[int, int]:
-        """Stop, and return the number of processes made and of bytes checked."""
+        """Stop, and return the number of processes made and of the disk's bytes checked."""
         self.advance()
+        if self.nic:
+            self.nic.finish()
         return int(self.forks.finish()), int(self.disk.finish())
 
 
@@ -177,8 +224,8 @@ def busy(domain: Subject, *, sweep: bool = True) -> Iterator[Load]:
         load.finish()
     except BaseException:
         with contextlib.suppress(Exception):
-            load.forks.ask_to_stop()
-            load.disk.ask_to_stop()
+            for worker in filter(None, (load.forks, load.disk, load.nic)):
+                worker.ask_to_stop()
         raise
     if sweep:
         domain.sweep()

@@ -7,7 +7,7 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
-from life import HOG, SYSFS, WORK, Subject, wait_until
+from life import HOG, PCI, SYSFS, WORK, Subject, wait_until
 
 from pibooster.lab import SCRATCH_DISK, DomuConfig, Lab
 
@@ -106,7 +106,12 @@ def provide_virtual_disk(lab: Lab, content: bytes = bytes(5 << 20)) -> None:
     lab.dom0.run(["losetup", DISK_LOOP, DISK_FILE])
 
 
-def start_movable_guest(lab: Lab, vcpus: int = 1) -> Subject:
+def start_guest(lab: Lab, **settings) -> Subject:
+    """Start a DomU that has two vCPUs, the disk and the NICs."""
+    return Subject(lab, lab.start_domu(DomuConfig(vcpus=2, memory_mb=GUEST_MB, pci=PCI, **settings)))
+
+
+def start_movable_guest(lab: Lab, vcpus: int = 2) -> Subject:
     """Start a DomU that has an IOMMU context but no device, and whose load uses a virtual disk."""
     if vcpus > 1:
         # Linux's xen_arch_suspend(), which the patches don't touch, shuts down the other vCPUs' timers
@@ -125,13 +130,17 @@ def start_movable_guest(lab: Lab, vcpus: int = 1) -> Subject:
 
 
 @contextlib.contextmanager
-def nvme_attached(guest: Subject) -> Iterator[str]:
-    """Pass the NVMe device through, and yield its name in the guest."""
-    guest.target.attach("nvme")
-    try:
-        yield SCRATCH_DISK
-    finally:
-        guest.target.detach("nvme")
+def devices_attached(guest: Subject) -> Iterator[str]:
+    """Pass the NVMe device and the NICs through, and yield the disk's name in the guest."""
+    with contextlib.ExitStack() as stack:
+        for device in PCI:
+            guest.target.attach(device)
+            stack.callback(guest.target.detach, device)
+        guest.start_nics()
+        try:
+            yield SCRATCH_DISK
+        finally:
+            guest.has_nics = False
 
 
 def save_and_restore(guest: Subject) -> None:

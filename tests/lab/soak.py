@@ -13,13 +13,13 @@ import time
 from collections import Counter
 
 import life_events as events
-from life import LINUX, Load, Subject
+from life import LINUX, MACHINE, Load, Subject
 
 MINUTES = float(os.environ.get("PIBOOSTER_SOAK_MINUTES", "30"))
 PROCESSES = int(os.environ.get("PIBOOSTER_SOAK_PROCESSES", "100000"))
 SEED = int(os.environ.get("PIBOOSTER_SOAK_SEED", "1"))
 XEN = os.environ.get("PIBOOSTER_SOAK_XEN", "patched")
-CPUS = int(os.environ.get("PIBOOSTER_SOAK_CPUS", "1"))
+CPUS = int(os.environ.get("PIBOOSTER_SOAK_CPUS", "2"))
 
 #: Events cost far more than processes, so spread them thinly: each comes about four times.
 PROCESSES_BETWEEN_EVENTS = max(PROCESSES // 44, 20)
@@ -27,13 +27,13 @@ FULL = 1024
 
 
 class Soak:
-    """The guest has the NVMe device except while it moves. Its virtual disk is checked throughout."""
+    """The guest has its PCI devices except while it moves. Its virtual disk is checked throughout."""
 
     def __init__(self, guest: Subject) -> None:
         self.guest = guest
         self.start = time.monotonic()
         self.events: Counter[str] = Counter()
-        self.device_bytes = self.swept_bytes = 0
+        self.device_bytes = self.swept_bytes = self.nic_bytes = self.nic_swept_bytes = 0
         self.load = Load(guest, fork_pause_ms=0, disk_pause_ms=500)
         self.attachment = contextlib.ExitStack()
         self.attach()
@@ -42,12 +42,27 @@ class Soak:
         return (time.monotonic() - self.start) / 60
 
     def attach(self) -> None:
-        self.nvme = self.attachment.enter_context(events.nvme_attached(self.guest))
+        self.nvme = self.attachment.enter_context(events.devices_attached(self.guest))
         self.device_load = self.guest.start_disk_load(self.nvme, pause_ms=200)
+        self.start_nic_load()
+
+    def start_nic_load(self) -> None:
+        self.nic_load = self.guest.start_nic_load(pause_ms=100)
+
+    def finish_nic_load(self) -> None:
+        self.nic_load.advance()
+        self.nic_bytes += int(self.nic_load.finish())
+
+    def sweep(self) -> None:
+        self.swept_bytes += self.guest.sweep_disk(self.nvme)
+        self.finish_nic_load()
+        self.nic_swept_bytes += self.guest.sweep_nic()
+        self.start_nic_load()
 
     def detach(self) -> None:
         self.device_load.advance()
         self.device_bytes += int(self.device_load.finish())
+        self.finish_nic_load()
         self.attachment.close()
 
     def without_device(self, event) -> None:
@@ -79,7 +94,7 @@ class Soak:
         self.guest.fill_cache(FULL)
         self.deck()[name]()
         self.events[name] += 1
-        self.swept_bytes += self.guest.sweep(self.nvme)
+        self.sweep()
         self.load.assert_saving()
         self.guest.assert_healthy()
 
@@ -89,8 +104,8 @@ class Soak:
 
 
 def test_soak(boot):
-    lab = boot(xen=XEN, linux=LINUX, cpus=CPUS)
-    soak = Soak(events.start_movable_guest(lab, vcpus=2))
+    lab = boot(**MACHINE | {"xen": XEN, "cpus": CPUS})
+    soak = Soak(events.start_movable_guest(lab))
     shuffler = random.Random(SEED)
     waiting: list[str] = []
     print(f"\nSoaking for at least {MINUTES:g} minutes and {PROCESSES:,} processes, seed {SEED}")
@@ -112,11 +127,15 @@ def test_soak(boot):
     summary = {
         "Xen": f"{lab.xen.version}, {XEN}, patches {lab.xen.patch_hash}",
         "Linux": f"{lab.linux.version}, {LINUX}, patches {lab.linux.patch_hash}",
+        "emulator": lab.qemu.version,
+        "machine": f"{lab.config.model.cpu} with {lab.config.iommu}",
         "emulated CPUs": CPUS,
         "minutes": f"{soak.minutes():.1f}",
         "processes checked": f"{processes:,}",
         "MiB checked, NVMe load": f"{soak.device_bytes >> 20:,}",
         "MiB checked, NVMe sweeps": f"{soak.swept_bytes >> 20:,}",
+        "MiB checked, NIC load": f"{soak.nic_bytes >> 20:,}",
+        "MiB checked, NIC sweeps": f"{soak.nic_swept_bytes >> 20:,}",
         "MiB checked, virtual disk": f"{virtual_bytes >> 20:,}",
         **dict(sorted(soak.events.items())),
     }

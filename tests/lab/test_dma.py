@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """What a real DMA device can and can't write, in a strict Dom0 and in a DomU that it is passed to.
 
-QEMU's VT-d keeps a translation in its IOTLB until that is flushed or the IOTLB holds 1,024, so a
+Both of QEMU's IOMMUs keep a translation until it is flushed or the IOTLB holds 1,024, so a
 missing flush shows as a write that lands. test_dma_controls.py proves it.
 """
 
@@ -10,6 +10,8 @@ from collections.abc import Iterator
 
 import pytest
 from frametest import TABLE_LEVELS, TWO_DEVICES, Domains, Guest, wait_until
+
+from pibooster.lab import DMA_FAULT
 
 OPEN = "the device wrote to a protected frame"
 LOST = "the device's write was lost"
@@ -20,7 +22,9 @@ PROCESSES = 24
 
 @pytest.fixture(scope="module")
 def domains(module_boot) -> Domains:
-    return Domains(module_boot(devices=TWO_DEVICES))
+    lab = module_boot(cpus=2, devices=TWO_DEVICES)
+    lab.expect(DMA_FAULT)
+    return Domains(lab, domu_vcpus=2)
 
 
 @pytest.fixture(params=["dom0", "domu"])

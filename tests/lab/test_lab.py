@@ -54,6 +54,12 @@ class TestXen:
         assert f"Xen version {xen_release}" in lab.xen_log()
         assert "Dom0 mode: Strict" in lab.xen_log()
 
+    def test_the_machine_is_the_one_asked_for(self, lab, iommu):
+        """Without FSGSBASE, the context switch that real machines take would never run."""
+        cpu = lab.dom0.get("/proc/cpuinfo").decode().split()
+        assert {"vtd": "GenuineIntel", "amd": "AuthenticAMD"}[iommu] in cpu
+        assert "fsgsbase" in cpu
+
     def test_files_arrive_whole(self, lab, domu):
         data = random.Random(1).randbytes(700_000)
         for domain in (lab.dom0, domu):
@@ -135,6 +141,12 @@ def test_relaxed_dom0_has_no_flushes_to_save(boot):
     assert lab.traced_flushes() == before
 
 
+def test_each_cpu_has_a_thread_of_its_own(boot):
+    """CPUs that took turns would hide every race that needs two at once."""
+    lab = boot(**NATIVE, cpus=2)
+    assert len({cpu["thread-id"] for cpu in lab.qemu.execute("query-cpus-fast")}) == 2
+
+
 def test_warning_is_noticed_and_hang_is_reported(boot, monkeypatch):
     lab = boot(**NATIVE)
     assert lab.log_problems() == []
@@ -173,9 +185,9 @@ def test_misuse_is_explained(boot):
 
 class TestCommand:
     @pytest.fixture
-    def command(self, xen_release):
+    def command(self, xen_release, iommu):
         def make(action, *words, xen="none"):
-            options = ["--xen", xen, "--linux", "stock", "--xen-release", xen_release]
+            options = ["--xen", xen, "--linux", "stock", "--xen-release", xen_release, "--iommu", iommu]
             return [sys.executable, "-m", "pibooster", "lab", action, *options, *words]
 
         return make

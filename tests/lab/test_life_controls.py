@@ -8,7 +8,7 @@ import os
 import re
 
 import pytest
-from life import AS_NOBODY, LINUX, SYSFS, WORK, Subject, busy
+from life import AS_NOBODY, MACHINE, SYSFS, WORK, Subject, busy
 
 from pibooster.errors import PiBoosterError
 
@@ -20,7 +20,7 @@ FULL = 512
 
 @pytest.fixture(scope="module")
 def domain(module_boot):
-    lab = module_boot(linux=LINUX, linux_args=BAD_PARAMETERS, dom0_memory_mb=256, memory_mb=512)
+    lab = module_boot(**MACHINE, linux_args=BAD_PARAMETERS, dom0_memory_mb=256)
     return Subject(lab, lab.dom0)
 
 

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A guest gains and loses its device, and moves to a Xen that knows none of its marks.
+"""A guest gains and loses its devices, and moves to a Xen that knows none of its marks.
 
-Xen won't save a domain that has a device, so the load runs on a virtual disk. The real device is
-attached before and after: it shows whether the flushes are saved, and whether any page is closed to it.
+Xen won't save a domain that has a device, so the load runs on a virtual disk. The NVMe device and
+the NICs are attached afterwards: they show whether the flushes are saved, and whether any page is closed.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from contextlib import closing
 
 import life_events as events
 import pytest
-from life import HOG, LINUX, Subject, Worker, busy, wait_until
+from life import HOG, MACHINE, Subject, Worker, busy, wait_until
 
 FULL = 512
 
@@ -24,13 +24,13 @@ FULL = 512
     ],
 )
 def guest(request, module_boot):
-    with closing(module_boot(xen=request.param, linux=LINUX)) as lab:
+    with closing(module_boot(**MACHINE, xen=request.param)) as lab:
         yield events.start_movable_guest(lab)
 
 
 def assert_device_works(guest: Subject, load, *, saving: bool = True) -> None:
-    """With the device attached, the flushes are as expected and every freed page takes DMA."""
-    with events.nvme_attached(guest) as nvme:
+    """With the devices attached, the flushes are as expected and every freed page takes DMA."""
+    with events.devices_attached(guest) as nvme:
         load.assert_saving(saving)
         guest.set_cache("cached_pages", 0)
         guest.sweep(nvme)
@@ -65,7 +65,7 @@ def test_tables_in_use_across_a_restore_are_marked_again(guest):
         wait_until(hog.count, "the tables exist")
         events.save_and_restore(guest)
         hog.finish()
-        with events.nvme_attached(guest):
+        with events.devices_attached(guest):
             guest.fill_cache(2 * FULL)
             before = guest.lab.traced_flushes(guest.target)
             guest.target.run([HOG, "tables", str(2 * FULL)])
@@ -105,13 +105,13 @@ def carry(guest: Subject, lab) -> None:
 @pytest.mark.slow
 def test_restore_on_stock_xen_and_back(boot):
     """Linux must ask again after a restore: stock Xen has no marks, and no call to remove them."""
-    guest = events.start_movable_guest(boot(xen="patched", linux=LINUX))
+    guest = events.start_movable_guest(boot(**MACHINE))
     with busy(guest, sweep=False) as load:
         guest.fill_cache(FULL)
-        carry(guest, boot(xen="stock", linux="stock"))
+        carry(guest, boot(**MACHINE | {"xen": "stock", "linux": "stock"}))
         wait_until(lambda: guest.cache("supported") == 0, "Linux knows that Xen can't mark")
         assert_device_works(guest, load, saving=False)
 
-        carry(guest, boot(xen="patched", linux="stock"))
+        carry(guest, boot(**MACHINE | {"linux": "stock"}))
         wait_until(lambda: guest.cache("supported") == 1, "Linux knows that Xen can mark")
         assert_device_works(guest, load)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 
 import pytest
-from life import AS_NOBODY, LINUX, WORK, Subject
+from life import AS_NOBODY, LINUX, MACHINE, WORK, Subject
 from selftests import SELFTESTS, passed_cases
 
 from pibooster import build
@@ -32,7 +32,7 @@ STRESSORS = {
 def machines(module_boot):
     """A strict Dom0 on stock Xen and Linux, and one on patched."""
     labs = [
-        module_boot(xen=xen, linux=linux, dom0_memory_mb=512)
+        module_boot(**MACHINE | {"linux": linux}, xen=xen, dom0_memory_mb=512)
         for xen, linux in (("stock", "stock"), ("patched", LINUX))
     ]
     return [Subject(lab, lab.dom0) for lab in labs]
@@ -43,7 +43,7 @@ def stress_machines(machines, module_boot):
     """On PV, PAGE_TABLE_CHECK miscounts mprotect(PROT_NONE) without our code's help. stress-ng does that."""
     if LINUX != "debug":
         return machines
-    lab = module_boot(linux=LINUX, linux_args=("page_table_check=off",), dom0_memory_mb=512)
+    lab = module_boot(**MACHINE, linux_args=("page_table_check=off",), dom0_memory_mb=512)
     return [machines[0], Subject(lab, lab.dom0)]
 
 

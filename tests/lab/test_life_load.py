@@ -6,29 +6,30 @@ from __future__ import annotations
 from pathlib import Path
 
 import pytest
-from life import Subject
-from life_events import GUEST_MB
+from life import MACHINE, Subject
+from life_events import start_guest
 
 from pibooster import build
-from pibooster.lab import DomuConfig
+from pibooster.lab import DMA_FAULT
 from pibooster.target import CommandError
 
 NO_UNMARK = Path(__file__).parents[1] / "patches/linux-release-without-unmark.patch"
 
 
 @pytest.mark.slow
-def test_the_sweep_finds_pages_that_stayed_marked(boot):
-    """If the disk's data went through a bounce buffer, every life test would pass and show nothing."""
-    lab = boot()
+@pytest.mark.parametrize("sweep", [Subject.sweep_disk, Subject.sweep_nic], ids=["disk", "nic"])
+def test_the_sweep_finds_pages_that_stayed_marked(boot, sweep):
+    """If a device's data went through a bounce buffer, every life test would pass and show nothing."""
     broken = build.linux("patched", extra_patches=(NO_UNMARK,))
-    guest = Subject(lab, lab.start_domu(DomuConfig(linux=broken, memory_mb=GUEST_MB)))
+    lab = boot(**MACHINE)
+    guest = start_guest(lab, linux=broken)
     guest.fill_cache(512)
-    guest.sweep()
+    sweep(guest)
     guest.assert_healthy()
 
     guest.set_cache("cached_pages", 0)
     with pytest.raises(CommandError, match="lost data"):
-        guest.sweep()
-    with pytest.raises(AssertionError, match=r"vtd_dmar_fault|DMAR"):
+        sweep(guest)
+    with pytest.raises(AssertionError, match=DMA_FAULT):
         guest.assert_healthy()
-    lab.expect("vtd_dmar_fault", "DMAR", "I/O error, dev nvme")
+    lab.expect(DMA_FAULT, "I/O error, dev nvme")

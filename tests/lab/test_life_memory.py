@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The cache is bounded, accounted and given back, and what it gives back is open to devices.
 
-A real NVMe device does the I/O, so a page that left the cache still marked would lose data.
+An NVMe device and a pair of NICs do the I/O, so a page that left the cache still marked would lose data.
 """
 
 from __future__ import annotations
@@ -10,9 +10,7 @@ from contextlib import closing
 
 import life_events as events
 import pytest
-from life import HOG, LINUX, PAGE_KB, Subject, Worker, busy, wait_until
-
-from pibooster.lab import DomuConfig
+from life import HOG, MACHINE, PAGE_KB, Subject, Worker, busy, wait_until
 
 FULL = 1024
 
@@ -25,13 +23,9 @@ FULL = 1024
     ],
 )
 def domain(request, module_boot):
-    """One emulated CPU, as with two, switching static keys can crash any kernel. The DomU has two vCPUs."""
     xen, where = request.param
-    with closing(module_boot(xen=xen, linux=LINUX, dom0_memory_mb=256)) as lab:
-        target = (
-            lab.dom0 if where == "dom0" else lab.start_domu(DomuConfig(vcpus=2, memory_mb=events.GUEST_MB))
-        )
-        yield Subject(lab, target)
+    with closing(module_boot(**MACHINE, xen=xen, dom0_memory_mb=256)) as lab:
+        yield Subject(lab, lab.dom0) if where == "dom0" else events.start_guest(lab)
 
 
 @pytest.fixture(autouse=True)
@@ -145,8 +139,6 @@ def test_ballooning_with_a_full_cache(domain):
 
 def test_vcpu_unplug(domain):
     """A CPU's own list must not be stranded when the CPU goes."""
-    if domain.target is domain.lab.dom0:
-        pytest.skip("Dom0 gets no more vCPUs than the machine has CPUs")
     with busy(domain) as load:
         for _ in range(3):
             domain.target.run(["taskset", "-c", "1", HOG, "tables", "100"])

@@ -7,9 +7,7 @@ import array
 
 import life_events as events
 import pytest
-from life import LINUX, PAGE_KB, WORK, Subject, busy, wait_until
-
-from pibooster.lab import DomuConfig
+from life import MACHINE, PAGE_KB, WORK, Subject, busy, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -55,8 +53,7 @@ class Block:
 
 @pytest.fixture
 def guest(boot):
-    lab = boot(linux=LINUX)
-    return Subject(lab, lab.start_domu(DomuConfig(memory_mb=events.GUEST_MB)))
+    return events.start_guest(boot(**MACHINE))
 
 
 def test_movable_memory_is_never_cached(guest):

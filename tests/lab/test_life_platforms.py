@@ -8,7 +8,7 @@ import os
 
 import life_events as events
 import pytest
-from life import LINUX, SYSFS, Subject, busy
+from life import MACHINE, SYSFS, Subject, busy
 
 from pibooster.errors import PiBoosterError
 
@@ -18,7 +18,7 @@ slow = pytest.mark.slow
 @pytest.fixture
 def dom0(boot):
     def start(**config):
-        lab = boot(**{"linux": LINUX, "dom0_memory_mb": 256, "memory_mb": 512, **config})
+        lab = boot(**MACHINE | {"dom0_memory_mb": 256} | config)
         return Subject(lab, lab.dom0)
 
     return start
@@ -34,10 +34,9 @@ def assert_cannot_enable(domain):
 @pytest.mark.parametrize(
     "config",
     [
-        pytest.param({}, id="vtd", marks=slow),
-        pytest.param({"caching_mode": True}, id="vtd-caching-mode", marks=slow),
-        # With 1 GiB or less, Xen makes an AMD-Vi table too shallow to map Dom0's devices.
-        pytest.param({"iommu": "amd", "memory_mb": 1280}, id="amd-vi"),
+        pytest.param({"iommu": "vtd"}, id="vtd", marks=slow),
+        pytest.param({"iommu": "vtd", "caching_mode": True}, id="vtd-caching-mode", marks=slow),
+        pytest.param({"iommu": "amd"}, id="amd-vi"),
     ],
 )
 def test_both_patched(dom0, config):
