@@ -111,20 +111,21 @@ def free_mib(lab: Lab) -> int:
     return int(lab.dom0.run(["xl", "info", "free_memory"]).stdout)
 
 
-def module_file() -> Path:
-    """Build the module for the patched kernel, unless the same sources were built for it before."""
+def module_file(name: str = "frametest") -> Path:
+    """Build a module of tests/guest for the patched kernel, unless the same sources were built for it."""
+    sources = SOURCES.with_name(name)
     linux = build.linux("patched")
     digest = hashlib.sha256(f"{linux.version} {linux.patch_hash}".encode() + linux.config.read_bytes())
-    for source in sorted(SOURCES.iterdir()):
+    for source in sorted(sources.iterdir()):
         digest.update(source.name.encode() + source.read_bytes())
-    directory = cache_dir() / "frametest" / digest.hexdigest()[:16]
+    directory = cache_dir() / name / digest.hexdigest()[:16]
     finished = directory / "finished.ko"
     with locked(directory / "lock"):
         if not finished.exists():
-            shutil.copytree(SOURCES, directory, dirs_exist_ok=True)
+            shutil.copytree(sources, directory, dirs_exist_ok=True)
             with locked(linux.tree.parent / "lock"):  # another worker may be building in that tree
                 build.kernel_make(linux.tree, f"M={directory}", "modules")
-            (directory / "frametest.ko").rename(finished)
+            (directory / f"{name}.ko").rename(finished)
     return finished
 
 
