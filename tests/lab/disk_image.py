@@ -66,7 +66,7 @@ GRUB_DISABLE_RECOVERY=true
 GRUB_CMDLINE_LINUX="{_LINUX_OPTIONS}"
 GRUB_CMDLINE_LINUX_DEFAULT="console=ttyS0"
 GRUB_CMDLINE_LINUX_XEN_REPLACE_DEFAULT="console=hvc0"
-GRUB_CMDLINE_XEN="console=com1 dom0_mem=768M,max:768M bootscrub=no spec-ctrl=no xpti=no pv-l1tf=no"
+GRUB_CMDLINE_XEN="console=com1 dom0_mem=768M,max:768M bootscrub=no spec-ctrl=no,eager-fpu xpti=no pv-l1tf=no"
 """,
     "etc/systemd/system/agent.service": """\
 [Unit]

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from pibooster.errors import PiBoosterError
-from pibooster.lab import SCRATCH_DISK, DomuConfig, LabCrashError, LabEnvironmentError, channel
+from pibooster.lab import SCRATCH_DISK, DomuConfig, LabCrashError, LabEnvironmentError, channel, guest_program
 
 STOCK = {"xen": "stock", "linux": "stock"}
 NATIVE = {"xen": "none", "linux": "stock"}
@@ -250,3 +250,17 @@ class TestCommand:
             finally:
                 process.kill()
                 os.close(ours)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("eager", [True, False], ids=["as-booted", "lazy"])
+def test_domains_keep_their_vector_registers(boot, eager):
+    """Once the lazy case fails too, QEMU no longer needs Xen's eager switching."""
+    often = ("sched=credit", "sched_credit_tslice_ms=1", "sched_ratelimit_us=100")
+    lab = boot(xen="stock", linux="stock", xen_args=often if eager else (*often, "spec-ctrl=no-eager-fpu"))
+    domains = lab.dom0, lab.start_domu(DomuConfig(pci=()))
+    program = guest_program(Path(__file__).parents[1] / "guest" / "vector_registers.c", "-static")
+    for domain in domains:
+        domain.put("/tmp/registers", program.read_bytes(), 0o755)
+    jobs = [domain.start(["/tmp/registers"]) for domain in domains * 2]
+    assert all(job.wait(300).status == 0 for job in jobs) == eager

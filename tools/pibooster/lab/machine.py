@@ -46,6 +46,8 @@ def xen_command_line(config: LabConfig) -> str:
     # On a busy host, credit2 can leave a runnable vCPU waiting for ever beside an idle CPU.
     words += ["sched=credit"] if config.cpus > 1 else []
     words += () if config.mitigations else _NO_XEN_MITIGATIONS
+    # With lazy switching, vCPUs get each other's vector registers under QEMU, on stock Xen too.
+    words += ["spec-ctrl=eager-fpu"]
     return " ".join([*words, *config.xen_args])
 
 
