@@ -122,6 +122,8 @@ test | soak | setup)
 	;;
 *) die "there is no command '$command'; see ./build.sh --help" 2 ;;
 esac
+# One slow test compiles with clang, which is too big to install for the quick ones.
+[[ $command != test || ${options[*]/not slow/} != *@(slow|clang)* ]] || packages+=(clang)
 install_packages "${build_packages[@]}" "${packages[@]}"
 install_python "$extras"
 export PATH=$venv/bin:$PATH

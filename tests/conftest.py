@@ -25,7 +25,9 @@ from pibooster.lab.config import IOMMUS
 LAB_TESTS = Path(__file__).parent / "lab"
 OUTCOMES = {LabCrashError: "CRASHED", LabEnvironmentError: "BROKEN"}
 #: The files whose machines have two CPUs.
-TWO_CPUS = re.compile(r"lab/test_(dma|fastpath|hypercall_race|life)\w*\.py")
+TWO_CPUS = re.compile(
+    r"lab/test_(dma|fastpath|full_xen|hypercall_race|life|pv_guests|strict_io|xen_controls)\w*\.py"
+)
 
 #: The labs whose fixture is active, each with the problems in its logs that were already reported.
 _watched: dict[Lab, Counter[str]] = {}

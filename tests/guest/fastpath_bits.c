@@ -5,14 +5,12 @@
  *	fastpath_bits lazyfree|shmem|file|accessed fork|mprotect|mremap|munmap|zap ROUNDS
  *
  * A round cleans a region's entries, uses its odd pages, performs the operation,
- * and has the kernel act on the bits. In every second round the use races with
- * the operation from another CPU, in the opposite direction so that they cross:
- * that catches a batch which writes back what it read earlier. The even pages
- * are the control: the kernel must be seen to treat them as unused.
+ * and has the kernel act on the bits. After the first round the use races with
+ * the operation, where it can: that catches a batch which writes back what it
+ * read earlier. The even pages are the control: the kernel must be seen to treat
+ * them as unused.
  */
-#include "fastpath.h"
-
-#include <x86intrin.h>
+#include "fastpath_race.h"
 
 #define PAGES	256UL
 #define SIZE	(PAGES * PAGE)
@@ -30,9 +28,6 @@ static enum operation operation;
 static unsigned long round_number;
 static void *region;
 static int fd = -1;
-
-static atomic_bool racer_ready, racer_go;
-static uint64_t operation_ticks;	/* what the last one took */
 
 static int choose(const char *const *names, const char *name)
 {
@@ -81,30 +76,12 @@ static void prepare(void)
 		clear_accessed_bits();
 }
 
-static void use_odd_pages(uint64_t ticks)
+static void use_if_odd(size_t page)
 {
-	uint64_t start = __rdtsc();
-
-	for (size_t done = 1; done < PAGES; done += 2) {
-		size_t i = PAGES - done;
-
-		while (__rdtsc() - start < ticks * done / PAGES)
-			;
-		if (memory == ACCESSED)
-			peek(region, i);
-		else
-			poke(region, i, pattern(round_number, i));
-	}
-}
-
-static void *racer(void *unused)
-{
-	run_on(1);
-	racer_ready = true;
-	while (!racer_go)
-		;
-	use_odd_pages(operation_ticks);
-	return NULL;
+	if (page % 2 && memory == ACCESSED)
+		peek(region, page);
+	else if (page % 2)
+		poke(region, page, pattern(round_number, page));
 }
 
 /* Returns the child, if the operation made one. */
@@ -137,28 +114,19 @@ static pid_t operate(void)
 	return child;
 }
 
-static void use_and_operate(bool race)
+static void use_and_operate(bool racing)
 {
-	pthread_t thread;
-	uint64_t ticks;
+	static struct race race = { .pages = PAGES, .use = use_if_odd };
 	pid_t child;
 
-	if (race) {
-		racer_ready = false;
-		racer_go = false;
-		need(!pthread_create(&thread, NULL, racer, NULL));
-		while (!racer_ready)
-			sched_yield();
-		racer_go = true;
-	} else {
-		use_odd_pages(0);
-	}
-	ticks = __rdtsc();
+	if (racing)
+		begin_race(&race);
+	else
+		for (size_t i = 0; i < PAGES; i++)
+			use_if_odd(i);
 	child = operate();
-	ticks = __rdtsc() - ticks;
-	if (race)
-		pthread_join(thread, NULL);
-	operation_ticks = ticks;
+	if (racing)
+		end_race(&race);
 	if (child)
 		expect_success(child);
 }
@@ -217,7 +185,7 @@ int main(int argc, char **argv)
 
 	for (round_number = 1; round_number <= rounds; round_number++) {
 		/* The racer can't follow a region that moves or goes. */
-		bool race = round_number % 2 == 0 && operation != MREMAP && operation != MUNMAP;
+		bool race = round_number > 1 && operation != MREMAP && operation != MUNMAP;
 
 		prepare();
 		use_and_operate(race);

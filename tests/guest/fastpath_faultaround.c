@@ -3,9 +3,9 @@
  * Fault-around maps the right pages, with the right rights, and no others.
  *
  * Windows of a file are mapped at changing offsets near a table boundary, with
- * gaps in the page cache and private copies in the way. Then one thread faults
- * while another zaps, which catches entries written after the table's lock has
- * gone: they outlive the zap, and the kernel reports a bad count at exit.
+ * gaps in the page cache and private copies in the way. Then two threads fault
+ * while one also zaps, which catches entries written after the table's lock has
+ * gone: both threads map the page, and the kernel reports a bad count at exit.
  */
 #include "fastpath.h"
 
@@ -15,6 +15,7 @@
 
 static int file, pagemap;
 static atomic_bool stop;
+static atomic_ulong rounds_zapped;
 
 static bool present(const void *base, long page)
 {
@@ -67,8 +68,12 @@ static size_t check_window(unsigned long round)
 static void *zap(void *p)
 {
 	run_on(1);
-	while (!stop)
+	while (!stop) {
 		need(!madvise(p, FILE_PAGES * PAGE, MADV_DONTNEED));
+		for (size_t i = 0; i < FILE_PAGES; i++)
+			expect_file_page(p, i, 0);
+		rounds_zapped++;
+	}
 	return NULL;
 }
 
@@ -80,7 +85,7 @@ static void check_race_and_truncation(unsigned long rounds)
 
 	run_on(0);
 	need(!pthread_create(&zapper, NULL, zap, p));
-	for (unsigned long n = 0; n < rounds * 16; n++)
+	while (rounds_zapped < rounds)
 		expect_file_page(p, random() % FILE_PAGES, 0);
 	stop = true;
 	pthread_join(zapper, NULL);

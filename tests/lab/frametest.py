@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from pibooster import build
 from pibooster.build.steps import locked
-from pibooster.lab import DomuConfig, Lab
+from pibooster.lab import DMA_FAULT, DomuConfig, Lab
 from pibooster.paths import cache_dir
 from pibooster.target import Target
 
@@ -38,9 +38,6 @@ TWO_DEVICES = ("edu", "edu-peer")
 TABLE_LEVELS = ("pte", "pmd", "pud", "pgd", "user_pgd")
 RACE_TIMEOUT = 1800
 RACE_STEPS = ("mark", "unmark", "pin", "unpin", "map", "grant", "exchange", "balloon")
-
-#: What Xen and QEMU log when the IOMMU stops a device.
-DMA_FAULT = r"DMAR:|vtd_dmar_fault|vtd_iova_to_s|vtd_iommu_translate"
 
 
 class Op(IntEnum):

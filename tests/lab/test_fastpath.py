@@ -5,7 +5,8 @@ or in what Xen accepts. Each program in tests/guest/fastpath_*.c says what it pu
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,22 @@ import pytest
 from frametest import Access, Guest, status_name
 from life import LINUX, PATIENCE, wait_until
 
-from pibooster.lab import Domain, DomuConfig, Lab, guest_program
+from pibooster.lab import SCRATCH_DISK, Domain, DomuConfig, Lab, guest_program
 
 Boot = Callable[..., Lab]
 
 SOURCES = Path(__file__).parents[1] / "guest"
-PROGRAMS = ("threads", "cow", "stale", "bits", "faultaround", "tables", "validate")
+PROGRAMS = [source.stem.removeprefix("fastpath_") for source in SOURCES.glob("fastpath_*.c")]
 #: On the root disk, because the programs need files that are written back.
 WORK = "/root"
 LEVELS = (1, 2, 3, 4)
+CLEAN_MEMORY = ("lazyfree", "swapcache")
 
 #: One short pass over each path that has a fallback.
 BRIEFLY = (
     "threads 2",
     "cow 2",
+    "clean lazyfree 4",
     "bits lazyfree fork 2",
     "bits shmem zap 2",
     "faultaround 4",
@@ -53,6 +56,27 @@ def spare_frames(guest: Guest) -> str:
     return " ".join(map(str, frames))
 
 
+@contextlib.contextmanager
+def swap(domain: Domain) -> Iterator[None]:
+    domain.run(f"mkswap {SCRATCH_DISK} && swapon {SCRATCH_DISK}")
+    yield
+    domain.run(["swapoff", SCRATCH_DISK])
+
+
+def lost_writes(domain: Domain, memory: str, forks: int, prefix: str = "") -> int:
+    """Count the writes to clean pages that children saw and then lost."""
+    with swap(domain) if memory == "swapcache" else contextlib.nullcontext():
+        result = domain.run(f"{prefix} {WORK}/clean {memory} {forks}", timeout=3 * PATIENCE, check=False)
+    assert result.status in (0, 1), result.tail()
+    return int(result.stdout)
+
+
+def separate_flushes(domain: Domain, notifier: str) -> int:
+    """Count the copy-on-write faults, of 100, that flush apart from setting the new entry."""
+    domain.run("mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing")
+    return int(domain.run([f"{WORK}/notifier", notifier, "100"]).stdout)
+
+
 def wrprotect_support(domain: Domain) -> str:
     return status_name(int(domain.run([f"{WORK}/validate", "query"]).stdout))
 
@@ -77,11 +101,22 @@ class TestFastPaths:
     def test_threads_lose_no_write_while_their_process_forks(self, lab: Lab) -> None:
         check(lab.dom0, "threads 6")
 
+    @pytest.mark.parametrize("memory", CLEAN_MEMORY)
+    def test_a_child_keeps_the_writes_to_clean_pages_that_it_saw(self, lab: Lab, memory: str) -> None:
+        assert lost_writes(lab.dom0, memory, 6) == 0
+
     def test_copy_on_write_keeps_parent_and_child_apart(self, lab: Lab) -> None:
         check(lab.dom0, "cow 8")
 
     def test_copy_on_write_leaves_no_stale_tlb_entry(self, lab: Lab) -> None:
         check(lab.dom0, "stale 2")
+
+    def test_copy_on_write_flushes_secondary_tlbs_in_a_step_of_its_own(self, lab: Lab) -> None:
+        assert separate_flushes(lab.dom0, "without") < 10
+        assert separate_flushes(lab.dom0, "with") >= 100
+
+    def test_threads_keep_their_segment_bases(self, lab: Lab) -> None:
+        check(lab.dom0, "segments 200")
 
     @pytest.mark.parametrize("operation", ["fork", "mprotect", "mremap"])
     @pytest.mark.parametrize("memory", ["lazyfree", "accessed"])
@@ -141,10 +176,31 @@ def test_other_configurations_are_correct_too(boot: Boot, settings: dict[str, An
 
 
 @pytest.mark.slow
+def test_fork_loses_no_more_writes_than_on_stock(boot: Boot, record_property) -> None:
+    """Stock loses the page that fork has in hand when the writer passes it, so at most one a fork."""
+    lost = {}
+    for variant, linux in (("stock", "stock"), ("patched", LINUX)):
+        lab = boot(xen=variant, linux=linux, cpus=2)
+        lost[variant] = [lost_writes(install(lab.dom0), memory, 20) for memory in CLEAN_MEMORY]
+        lab.close()
+    record_property("lost", lost)
+    assert all(ours <= theirs for ours, theirs in zip(lost["patched"], lost["stock"], strict=True)), lost
+
+
+@pytest.mark.slow
+def test_xen_is_not_given_a_cpu_mask_that_is_too_small(boot: Boot) -> None:
+    """The lab's kernel has one word of mask, and Xen reads two for this guest."""
+    config = DomuConfig(pci=(), vcpus=2, xl_config=("maxvcpus = 65",))
+    domu = install(boot(linux=LINUX, cpus=2).start_domu(config))
+    assert separate_flushes(domu, "without") >= 100
+    check(domu, "stale 2")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("level", LEVELS)
 def test_l1tf_check_finds_an_entry_among_empty_ones(boot: Boot, level: int) -> None:
     """Xen shadows or kills a domain at its first such entry, so each level takes a boot of its own."""
-    lab = boot(xen_args=("pv-l1tf=dom0",))
+    lab = boot(xen_args=("pv-l1tf=dom0",), cpus=2)
     frames = spare_frames(Guest.dom0(lab))
     lab.expect("domain_crash")
     assert "L1TF-vulnerable" not in lab.xen_log()
@@ -155,7 +211,9 @@ def test_l1tf_check_finds_an_entry_among_empty_ones(boot: Boot, level: int) -> N
 @pytest.mark.slow
 def test_suspend_among_forks(boot: Boot) -> None:
     """Suspending pins every table and translates every entry, whatever a fork had in hand."""
-    domu = boot(linux=LINUX).start_domu(DomuConfig(pci=(), memory_mb=192))
+    lab = boot(linux=LINUX, cpus=2)
+    lab.expect(r"clockevents_switch_state")
+    domu = lab.start_domu(DomuConfig(pci=(), vcpus=2, memory_mb=192))
     install(domu)
     jobs = [
         domu.start(f"cd {WORK}; until [ -e stop ]; do ./{command} || exit; echo; done")

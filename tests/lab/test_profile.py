@@ -10,11 +10,42 @@ from pibooster.cli import main
 
 #: The pages of the "dirty16" workload.
 PAGES = 4096
+#: The most hypercalls and emulated page-table writes for one operation, with a fixed layout.
+#: Each is today's count and a margin for timer ticks. Lower it when the count falls.
+BUDGETS = {"exit": (55, 1), "exec": (240, 3), "dirty16": (75, 1)}
+
+
+def profiles(capsys: pytest.CaptureFixture[str], *arguments: str) -> Any:
+    assert main(["bench", "profile", "--json", *arguments]) == 0
+    return json.loads(capsys.readouterr().out)
 
 
 def profile(capsys: pytest.CaptureFixture[str], *arguments: str) -> Any:
-    assert main(["bench", "profile", "--json", "dirty16", *arguments]) == 0
-    return json.loads(capsys.readouterr().out)[0]
+    return profiles(capsys, "dirty16", *arguments)[0]
+
+
+def over_budget(capsys: pytest.CaptureFixture[str], *arguments: str) -> dict[str, tuple[float, float]]:
+    results = profiles(capsys, *BUDGETS, "--linux-arg=norandmaps", *arguments)
+    over = {}
+    for (name, (hypercalls, writes)), result in zip(BUDGETS.items(), results, strict=True):
+        found = result["events"]["hypercalls"], result["events"]["emulated_pt_writes"]
+        if found[0] > hypercalls or found[1] > writes:
+            over[name] = found
+    return over
+
+
+def test_a_fork_makes_no_more_hypercalls_or_emulated_writes_than_it_did(
+    capsys: pytest.CaptureFixture[str], xen_release: str
+) -> None:
+    assert over_budget(capsys, f"--xen-release={xen_release}") == {}
+
+
+@pytest.mark.slow
+def test_every_budget_is_exceeded_without_the_fast_paths(
+    capsys: pytest.CaptureFixture[str], xen_release: str
+) -> None:
+    over = over_budget(capsys, "--linux-arg=xen_pv_fastpath=off", f"--xen-release={xen_release}")
+    assert over.keys() == BUDGETS.keys()
 
 
 def test_stock_counts_match_the_clock_and_the_heap(

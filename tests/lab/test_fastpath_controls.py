@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Negative controls: with one of Linux's fast paths broken, its program of test_fastpath.py fails.
+
+The same kernel makes Xen refuse batches, which a sound one must survive.
+"""
+
+import contextlib
+import enum
+import re
+
+import pytest
+from frametest import PATCHES
+from life import PATIENCE
+from test_fastpath import WORK, install, lost_writes
+
+from pibooster import build
+from pibooster.lab import Lab, LabCrashError
+
+REFUSED = r"multicall\(s\) failed"
+
+
+class Fault(enum.IntEnum):
+    """The nice values of linux-broken-fastpaths.patch."""
+
+    DEFER_CLEAN = 1
+    NO_SECOND_LOOK = enum.auto()
+    ZAP_CLEAN = enum.auto()
+    NO_COW_FLUSH = enum.auto()
+    LATE_FAULTAROUND = enum.auto()
+    SKIP_A_TABLE = enum.auto()
+    DROP_FROM_GROUP = enum.auto()
+    LOSE_DIRECT_STORE = enum.auto()
+    LOSE_GS_BASE = enum.auto()
+    UNPIN_WHILE_LOADED = enum.auto()
+    REFUSE = enum.auto()
+    REFUSE_AND_CARRY_ON = enum.auto()
+
+    @property
+    def prefix(self) -> str:
+        return f"nice -n {self.value}"
+
+
+def breakable(boot, **settings) -> Lab:
+    linux = build.linux("patched", extra_patches=(PATCHES / "linux-broken-fastpaths.patch",))
+    lab = boot(linux=linux, cpus=2, **settings)
+    install(lab.dom0)
+    return lab
+
+
+def run(lab: Lab, fault: Fault, command: str):
+    return lab.dom0.run(f"cd {WORK} && exec {fault.prefix} ./{command}", timeout=PATIENCE, check=False)
+
+
+@pytest.fixture(scope="class")
+def lab(class_boot) -> Lab:
+    lab = breakable(class_boot)
+    lab.expect(REFUSED, r"WARNING: .* at arch/x86/xen/(multicalls|fastpath)\.c")
+    return lab
+
+
+class TestFaultsThatHarmOneProcess:
+    @pytest.mark.parametrize("memory", ["lazyfree", pytest.param("swapcache", marks=pytest.mark.slow)])
+    def test_deferring_a_clean_entry_loses_writes(self, lab: Lab, memory: str) -> None:
+        assert lost_writes(lab.dom0, memory, 6) == 0
+        assert lost_writes(lab.dom0, memory, 6, Fault.DEFER_CLEAN.prefix) > 0
+
+    @pytest.mark.slow
+    @pytest.mark.parametrize(
+        ("fault", "command", "complaint"),
+        [
+            (Fault.NO_SECOND_LOOK, "clean lazyfree 40", "writes were lost"),
+            (Fault.ZAP_CLEAN, "bits shmem zap 60", "was lost"),
+            (Fault.NO_COW_FLUSH, "stale 2", "stale TLB entry"),
+            (Fault.LOSE_GS_BASE, "segments 200", "GS base"),
+        ],
+        ids=lambda value: value.name if isinstance(value, Fault) else "",
+    )
+    def test_the_program_complains(self, lab: Lab, fault: Fault, command: str, complaint: str) -> None:
+        result = run(lab, fault, command)
+        assert (result.status, complaint in result.stderr) == (1, True), result.tail()
+
+    @pytest.mark.parametrize("command", ["cow 2", "stale 1", "bits shmem zap 2"])
+    def test_a_refused_batch_still_takes_rights_away(self, lab: Lab, command: str) -> None:
+        before = lab.serial_log.read_text(errors="replace").count("multicall(s) failed")
+        result = run(lab, Fault.REFUSE, command)
+        assert result.status == 0, result.tail()
+        assert lab.serial_log.read_text(errors="replace").count("multicall(s) failed") > before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "command", "sign"),
+    [
+        (Fault.LATE_FAULTAROUND, "faultaround 16", "Bad rss-counter|Bad page"),
+        (Fault.SKIP_A_TABLE, "tables sparse 1", REFUSED),
+        (Fault.DROP_FROM_GROUP, "tables dense 1", REFUSED),
+        (Fault.LOSE_DIRECT_STORE, "cow 8", "the child's page"),
+        (Fault.UNPIN_WHILE_LOADED, "stale 1", REFUSED),
+        (Fault.REFUSE_AND_CARRY_ON, "cow 8", "the (child|parent)'s page"),
+    ],
+    ids=lambda value: value.name if isinstance(value, Fault) else "",
+)
+def test_a_fault_that_harms_the_kernel_is_noticed(boot, fault: Fault, command: str, sign: str) -> None:
+    lab = breakable(boot)
+    lab.expect(".")
+    said = ""
+    with contextlib.suppress(LabCrashError):
+        for _ in range(5):
+            said += run(lab, fault, command).stderr
+            if re.search(sign, said + lab.serial_log.read_text(errors="replace")):
+                break
+    assert re.search(sign, said + lab.serial_log.read_text(errors="replace")), said
