@@ -31,7 +31,7 @@ AS_NOBODY = "env -C /tmp setpriv --reuid=65534 --regid=65534 --clear-groups"
 PATIENCE = 300.0
 
 _SOURCES = Path(__file__).parents[1] / "guest"
-_SPARED_BY_OOM = "echo -1000 > /proc/self/oom_score_adj && exec"
+SPARED_BY_OOM = "echo -1000 > /proc/self/oom_score_adj && exec"
 #: Makes e1000 receive into whole pages. See life_nic.c.
 _JUMBO_MTU = 16000
 _serial = itertools.count()
@@ -100,10 +100,10 @@ class Subject:
         wait_until(lambda: self.cache("cached_pages") >= pages, f"{pages} pages are cached")
 
     def start_disk_load(self, disk: str, pause_ms: int) -> Worker:
-        return Worker.start(self, f"{_SPARED_BY_OOM} {DISK} loop {disk} {{file}} {pause_ms * 1000}")
+        return Worker.start(self, f"{SPARED_BY_OOM} {DISK} loop {disk} {{file}} {pause_ms * 1000}")
 
     def start_nic_load(self, pause_ms: int) -> Worker:
-        return Worker.start(self, f"{_SPARED_BY_OOM} {NIC} loop {{file}} {pause_ms * 1000}")
+        return Worker.start(self, f"{SPARED_BY_OOM} {NIC} loop {{file}} {pause_ms * 1000}")
 
     def sweep(self, disk: str | None = None) -> None:
         """Have each device write to nearly every free page, and check each page."""
@@ -178,7 +178,7 @@ class Load:
 
     def __init__(self, domain: Subject, *, fork_pause_ms: int = 5, disk_pause_ms: int = 30) -> None:
         self.domain = domain
-        self.forks = Worker.start(domain, f"{_SPARED_BY_OOM} {FORK} {{file}} {fork_pause_ms * 1000}")
+        self.forks = Worker.start(domain, f"{SPARED_BY_OOM} {FORK} {{file}} {fork_pause_ms * 1000}")
         self.disk = domain.start_disk_load(domain.disk, disk_pause_ms)
         self.nic = domain.start_nic_load(disk_pause_ms) if domain.has_nics else None
 

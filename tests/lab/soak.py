@@ -13,6 +13,7 @@ import time
 from collections import Counter
 
 import life_events as events
+import traffic
 from life import LINUX, MACHINE, Load, Subject
 
 MINUTES = float(os.environ.get("PIBOOSTER_SOAK_MINUTES", "30"))
@@ -27,7 +28,7 @@ FULL = 1024
 
 
 class Soak:
-    """The guest has its PCI devices except while it moves. Its virtual disk is checked throughout."""
+    """The guest has its PCI devices except while it moves. Its virtual ones are checked throughout."""
 
     def __init__(self, guest: Subject) -> None:
         self.guest = guest
@@ -35,6 +36,7 @@ class Soak:
         self.events: Counter[str] = Counter()
         self.device_bytes = self.swept_bytes = self.nic_bytes = self.nic_swept_bytes = 0
         self.load = Load(guest, fork_pause_ms=0, disk_pause_ms=500)
+        self.traffic = traffic.start_load(guest, pause_ms=200)
         self.attachment = contextlib.ExitStack()
         self.attach()
 
@@ -95,6 +97,7 @@ class Soak:
         self.deck()[name]()
         self.events[name] += 1
         self.sweep()
+        self.traffic.advance()
         self.load.assert_saving()
         self.guest.assert_healthy()
 
@@ -105,6 +108,8 @@ class Soak:
 
 def test_soak(boot):
     lab = boot(**MACHINE | {"xen": XEN, "cpus": CPUS})
+    # Without persistent grants, the virtual disk's data takes blkback's copy path.
+    lab.dom0.put("/sys/module/xen_blkback/parameters/feature_persistent", b"0")
     soak = Soak(events.start_movable_guest(lab))
     shuffler = random.Random(SEED)
     waiting: list[str] = []
@@ -121,6 +126,7 @@ def test_soak(boot):
             time.sleep(1)
 
     processes, virtual_bytes = soak.load.finish()
+    traffic_bytes = int(soak.traffic.finish())
     soak.detach()
     soak.guest.assert_healthy()
 
@@ -137,6 +143,7 @@ def test_soak(boot):
         "MiB checked, NIC load": f"{soak.nic_bytes >> 20:,}",
         "MiB checked, NIC sweeps": f"{soak.nic_swept_bytes >> 20:,}",
         "MiB checked, virtual disk": f"{virtual_bytes >> 20:,}",
+        "MiB checked, virtual NIC": f"{traffic_bytes >> 20:,}",
         **dict(sorted(soak.events.items())),
     }
     print("\nNo lost byte, IOMMU fault or warning, in an emulated PV guest with two vCPUs:")
