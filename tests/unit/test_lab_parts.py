@@ -77,7 +77,7 @@ def test_ordinary_boot_has_no_problem():
         (LabConfig, {"xen": "pached"}, "unknown Xen variant 'pached'; choose from stock"),
         (LabConfig, {"xen_release": "4.2"}, "unknown Xen release"),
         (LabConfig, {"devices": ("gpu",)}, "unknown device"),
-        (LabConfig, {"cpus": 0}, "1 to 8 CPUs"),
+        (LabConfig, {"cpus": 0}, "1 to 64 CPUs"),
         (LabConfig, {"memory_mb": 800}, "give it 896 or more"),
         (LabConfig, {"iommu": "amd", "caching_mode": True}, "feature of VT-d"),
         (DomuConfig, {"memory_mb": 16}, "at least 128"),

@@ -20,7 +20,7 @@ DOM0_IOMMU_MODES = ("strict", "relaxed")
 IOMMUS = tuple(MODELS)
 #: "nic" is two cards joined only to each other, whose PCI names are "nic" and "nic-peer".
 DEVICES = ("edu", "edu-peer", "nvme", "nic")
-MAX_CPUS = 8  # CONFIG_NR_CPUS in configs/lab.config
+MAX_CPUS = 64  # CONFIG_NR_CPUS in configs/lab.config
 MIN_DOMAIN_MB = 128
 XEN_OWN_MB = 128
 SPARE_MB = 1024
