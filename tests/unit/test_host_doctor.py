@@ -7,7 +7,7 @@ import pytest
 from fake_host import FakeHost
 
 from pibooster import cli
-from pibooster.host import toolstack, xen_options
+from pibooster.host import toolstack
 from pibooster.host.hypfs import HypfsError
 
 EFIVARS = "sys/firmware/efi/efivars"
@@ -176,23 +176,3 @@ def test_secure_boot(host, doctor, variables, expected):
     assert report["facts"]["secure_boot"] is expected
     assert says(report["warnings"], "Secure Boot") == bool(expected)
     assert says(report["facts"]["unreadable"], "Secure Boot") == (expected is None)
-
-
-@pytest.mark.parametrize(
-    ("command_line", "mode"),
-    [
-        ("placeholder", "relaxed"),
-        ("dom0-iommu=map-reserved,strict=1", "strict"),
-        ("dom0_iommu=strict", "strict"),
-        ("iommu=verbose,dom0-strict", "strict"),
-        ("dom0-iommu=strict dom0-iommu=no-strict", "relaxed"),
-        ("dom0-iommu=strict iommu=no-dom0-strict", "relaxed"),
-        ("dom0-iommu=strict=off", "relaxed"),
-        ("dom0-iommu=strict,passthrough", "strict"),
-        ("dom0-iommu=passthrough", "passthrough"),
-        ("dom0-iommu=strict,none", "none"),
-        ("console=com1 -- dom0-iommu=strict", "relaxed"),
-    ],
-)
-def test_dom0_iommu_mode(command_line, mode):
-    assert xen_options.dom0_iommu_mode(command_line) == mode

@@ -3,7 +3,7 @@
 
 from dataclasses import dataclass, field
 
-from pibooster.host import flushes, installation, ptcache, toolstack, xen_options
+from pibooster.host import boot_options, flushes, installation, ptcache, toolstack
 from pibooster.host.machine import Machine, Platform
 
 _EFIVARS = "sys/firmware/efi/efivars"
@@ -23,7 +23,7 @@ class Facts:
     xen_command_line: str | None = None
     firmware_iommu: str | None = None  # VT-d or AMD-Vi, if ACPI lists one
     iommu: bool | None = None  # whether Xen uses one
-    dom0_iommu: str | None = None  # strict, relaxed, passthrough or none
+    dom0_iommu: str | None = None  # strict, relaxed or passthrough
     guests: list[toolstack.Guest] | None = None
     guests_with_cache: list[int] = field(default_factory=list)
     pci_devices: int | None = None  # passed through to this DomU
@@ -60,7 +60,7 @@ def gather(machine: Machine) -> Facts:
         if facts.platform.role == "dom0":
             facts.dom0_iommu = "strict"
     if facts.xen == "patched" and facts.xen_command_line is not None:
-        facts.xen_fast_paths = xen_options.fast_paths(facts.xen_command_line)
+        facts.xen_fast_paths = boot_options.xen_fast_paths(facts.xen_command_line)
     return facts
 
 
@@ -70,12 +70,7 @@ def _add_kernel(machine: Machine, facts: Facts) -> None:
     if cache:
         facts.cache_enabled = bool(cache["enabled"])
         facts.cache_supported = bool(cache["supported"])
-        facts.linux_fast_paths = True
-        for word in machine.text("proc/cmdline").partition(" -- ")[0].split():
-            name, _, value = word.partition("=")
-            if name.replace("-", "_") == "xen_pv_fastpath":
-                # The spellings that the kernel's kstrtobool() takes as false.
-                facts.linux_fast_paths = not value.lower().startswith(("0", "n", "f", "of"))
+        facts.linux_fast_paths = boot_options.linux_fast_paths(machine.text("proc/cmdline"))
 
 
 def _add_firmware(machine: Machine, facts: Facts) -> None:
@@ -119,7 +114,7 @@ def _add_hypervisor(machine: Machine, facts: Facts) -> None:
     facts.xen_command_line = info.get("xen_commandline", "")
     facts.iommu = "directio" in info.get("virt_caps", "")
     if facts.iommu and facts.platform.guest_type == "PV":
-        facts.dom0_iommu = xen_options.dom0_iommu_mode(facts.xen_command_line)
+        facts.dom0_iommu = boot_options.dom0_iommu_mode(facts.xen_command_line)
 
 
 def _add_guests(facts: Facts) -> None:
