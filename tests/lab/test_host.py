@@ -2,10 +2,12 @@
 """The host commands and the stress tool tell the truth in each of the lab's configurations."""
 
 import json
+import re
 
 import pytest
 
 from pibooster.lab import DomuConfig
+from pibooster.lab.config import DOM0_ADDRESS
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups "
 
@@ -21,7 +23,7 @@ def refusal(target, command):
 
 
 def diagnosis(target, *facts):
-    doctor = report(target, "doctor")
+    doctor = report(target, "doctor --seconds 1")
     assert doctor["facts"]["unreadable"] == []
     return doctor["verdict"], *(doctor["facts"][name] for name in facts)
 
@@ -38,8 +40,8 @@ class TestPatchedStrictDom0:
         return class_boot()
 
     def test_doctor(self, lab):
-        found = diagnosis(lab.dom0, "xen", "linux", "dom0_iommu", "firmware_iommu")
-        assert found == ("gaining", "patched", "patched", "strict", "VT-d")
+        found = diagnosis(lab.dom0, "xen", "linux", "dom0_iommu", "firmware_iommu", "iommu_faults")
+        assert found == ("gaining", "patched", "patched", "strict", "VT-d", [])
 
     def test_status_agrees_with_the_counters(self, lab):
         before = lab.dom0.counters()
@@ -49,7 +51,9 @@ class TestPatchedStrictDom0:
         key = "xen.domain.0.flushes"
         assert 0 < before[key] <= status["xen"]["domains"]["0"]["flushes"] <= after[key]
         assert before["ptcache.hits"] < status["cache"]["hits"] < after["ptcache.hits"]
-        assert b"\npibooster_ptcache_enabled 1\n" in lab.dom0.get("/tmp/pibooster.prom")
+        metrics = lab.dom0.get("/tmp/pibooster.prom")
+        assert b"\npibooster_ptcache_enabled 1\n" in metrics
+        assert b'{domid="0",name="Domain-0",cause="type"}' in metrics
 
     def test_watch_creates_no_process(self, lab):
         """The shell's own fork for the command is all that it may cost, however many lines it prints."""
@@ -69,6 +73,7 @@ class TestPatchedStrictDom0:
         assert load.stop().status == 143
         assert (off["cache_enabled"], off["hits"], on["cache_enabled"]) == (False, 0, True)
         assert on["hits"] > 0
+        assert on["causes"]["type"] < off["causes"]["type"]
         assert on["flushes"] < off["flushes"]
 
     def test_without_root(self, lab):
@@ -94,6 +99,33 @@ class TestPatchedStrictDom0:
             domu.run("pibooster stress fork --count 50")
             assert flushes() - before >= 50
         assert "is not running" in refusal(lab.dom0, "pibooster watch --domain 999")
+
+    @pytest.mark.slow
+    def test_doctor_measures_what_a_guests_traffic_costs(self, lab):
+        with lab.start_domu(DomuConfig(name="sender", pci=())) as domu:
+            sink = lab.dom0.start("socat -u TCP-LISTEN:5001 /dev/null")
+            source = domu.start(f"socat -u /dev/zero TCP:{DOM0_ADDRESS}:5001,retry=100")
+            lab.dom0.run("until ss -Htn state established sport 5001 | grep -q .; do sleep 0.2; done")
+            before = lab.traced_flushes()
+            doctor = report(lab.dom0, "doctor")
+            traced = lab.traced_flushes() - before
+            source.stop()
+            sink.stop()
+
+            lab.dom0.run(["xl", "rename", "sender", 'a "b\\'])
+            metrics = lab.dom0.run("pibooster status --prometheus").stdout
+            lab.dom0.run(["xl", "rename", str(domu.domid), "sender"])
+        measured = doctor["measured"]
+        largest = measured["sources"][0]
+        assert (doctor["verdict"], largest["name"], largest["cause"]) == (
+            "partly-gaining",
+            "Domain-0",
+            "grant",
+        )
+        assert 100 < measured["flushes"] <= traced
+        assert 0 < measured["cpu_share"] < 1
+        assert measured["emulated"]
+        assert rf'{{domid="{domu.domid}",name="a \"b\\",cause="type"}}' in metrics
 
 
 class TestStockStrictDom0:
@@ -159,6 +191,44 @@ def test_doctor_is_right_where_the_cache_cannot_run(boot, settings, expected):
     dom0 = boot(**settings).dom0
     assert diagnosis(dom0, "xen", "linux", "dom0_iommu", "firmware_iommu") == expected
     assert "pibooster doctor" in refusal(dom0, "pibooster on")
+
+
+# Makes QEMU's edu device write four bytes to an address. Its registers: source, target, count, command.
+EDU_WRITE = """
+import mmap, sys, time
+folder = "/sys/bus/pci/devices/" + sys.argv[1]
+with open(folder + "/enable", "w") as enable:
+    enable.write("1")
+with open(folder + "/resource0", "r+b") as bar:
+    registers = memoryview(mmap.mmap(bar.fileno(), 4096)).cast("Q")
+for index, value in enumerate((0x40000, int(sys.argv[2]), 4, 3), start=0x80 // 8):
+    registers[index] = value
+while registers[0x98 // 8] & 1:
+    time.sleep(0.1)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("iommu", ["vtd", "amd"])
+def test_doctors_remedy_ends_an_iommu_fault(boot, iommu):
+    """The device writes where no table of the firmware's says that it may."""
+    address = 0x20_0000_0000
+
+    def write_and_ask(*xen_args):
+        lab = boot(xen="stock", linux="stock", iommu=iommu, devices=("edu",), xen_args=xen_args)
+        lab.expect("DMAR:", "IO_PAGE_FAULT", "_fault")
+        device = lab.pci_address("edu")
+        lab.dom0.run(["setpci", "-s", device, "COMMAND=6:6"])
+        lab.dom0.run(["python3", "-c", EDU_WRITE, device, str(address)])
+        doctor = report(lab.dom0, "doctor")
+        lab.close()
+        return device, doctor
+
+    device, doctor = write_and_ask()
+    [faults] = doctor["facts"]["iommu_faults"]
+    assert (faults["device"], faults["lowest_address"]) == (device, address)
+    [option] = re.findall(r"(?:rmrr|ivmd)=\S+", " ".join(doctor["warnings"]))
+    assert write_and_ask(option)[1]["facts"]["iommu_faults"] == []
 
 
 @pytest.mark.slow

@@ -6,13 +6,14 @@ import json
 import os
 import shutil
 import stat
+import threading
 import time
 
 import pytest
 from fake_host import FakeHost, FolderHypfs
 
 from pibooster import cli
-from pibooster.host import counters, ptcache
+from pibooster.host import causes, counters, ptcache, xenstore
 from pibooster.host.hypfs import HypfsError, LibraryHypfs
 
 
@@ -117,6 +118,62 @@ def test_prometheus_declares_each_family_once_before_its_samples(dom0, pibooster
     assert r'kernel="6.12-\"odd\""' in text
 
 
+def test_prometheus_names_the_domains_that_have_a_name(dom0, pibooster):
+    dom0.names = {3: 'a "b"\\\né'}
+    lines = pibooster("status", "--prometheus").splitlines()
+    metric = "pibooster_domain_iotlb_flush_causes_total"
+    assert metric + r'{domid="3",name="a \"b\"\\\né",cause="grant"} 7' in lines
+    assert metric + '{domid="0",cause="grant"} 7' in lines
+    assert all("name=" in line for line in lines if 'domid="3"' in line)
+    assert json.loads(pibooster("status", "--json"))["xen"]["names"] == {"3": dom0.names[3]}
+
+
+def test_a_stuck_xenstore_costs_only_the_names(monkeypatch):
+    released = threading.Event()
+    monkeypatch.setattr(xenstore, "_read", lambda *_: released.wait())
+    monkeypatch.setattr(xenstore, "_TIMEOUT_SECONDS", 0)
+    assert xenstore.domain_names([0]) == {}
+    released.set()
+
+
+@pytest.mark.parametrize("part", ["cause-balloon", "cause-other-balloon", "other-balloon"])
+def test_a_newer_xens_causes_are_counted_once(dom0, pibooster, monkeypatch, part):
+    """One leaf splits cause-other, which still includes it, and one is a cause of its own."""
+
+    def busy():
+        dom0.flush(0, 600, "cause-other", part)
+        dom0.flush(0, 30, "cause-other")
+        dom0.flush(0, 1000, "cause-copy")
+
+    dom0.count(3, {part: 0, "cause-copy": 0})
+    busy()
+    rows = [" ".join(line.split()) for line in pibooster("status").splitlines()]
+    assert "domain flushes by type by grant by mark by other by copy by balloon maps saved waited ms" in rows
+    assert "0 1,951 310 7 0 34 1,000 600 999 5.8" in rows
+
+    lines = pibooster("status", "--prometheus").splitlines()
+
+    def metric(name):
+        return sum(int(line.split()[1]) for line in lines if line.startswith(f"pibooster_{name}{{"))
+
+    assert metric("iotlb_flush_causes_total") == metric("iotlb_flushes_total") == 2272
+    assert 'pibooster_iotlb_flush_causes_total{cause="other"} 638' in lines
+    assert 'pibooster_iotlb_flush_cause_parts_total{cause="other",part="balloon"} 600' in lines
+
+    dom0.fake_clock(monkeypatch)
+    dom0.events = [busy, busy]
+    interval = json.loads(pibooster("watch", "--json", "--count", 1))
+    assert interval["causes"] == {"type": 0, "grant": 0, "mark": 0, "other": 30, "copy": 1000, "balloon": 600}
+    text = pibooster("watch", "--count", 1, "--interval", 2, "--domain", 0)
+    assert text.endswith("  copy 500.0, balloon 300.0, other 15.0\n")
+
+
+@pytest.mark.parametrize("skew", [-9, 9])
+def test_a_part_is_known_although_the_leaves_were_read_at_different_times(skew):
+    total = {"flushes": 1000 + skew, "cause-type": 400, "cause-other": 600, "cause-exchange": 500}
+    assert causes.split(causes.find(total), total) == {"type": 400, "other": 100, "exchange": 500}
+
+
 def test_output_replaces_the_file_and_lets_others_read_it(dom0, pibooster, tmp_path):
     path = tmp_path / "pibooster.prom"
     path.write_text("old")
@@ -150,14 +207,8 @@ def test_watch_reports_each_interval_on_its_own(dom0, pibooster, monkeypatch):
         dom0.write("hypfs/iommu/total", {"flush-page": 650})
         dom0.write(ptcache.SYSFS, {"pte/hits": 102, "pgd/misses": 5, "cached_pages": 200})
 
-    steps, clock = [busy, lambda: None], [0.0]
-
-    def sleep(seconds):
-        clock[0] += seconds
-        steps.pop(0)()
-
-    monkeypatch.setattr(time, "sleep", sleep)
-    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    dom0.fake_clock(monkeypatch)
+    dom0.events = [busy]
     first, second = map(json.loads, pibooster("watch", "--json", "--count", 2, "--interval", 2).splitlines())
     assert (first["flushes"], first["flushes_per_second"], first["hit_rate"]) == (50, 25, 0.75)
     assert (second["flushes"], second["hit_rate"], second["cached_pages"]) == (0, None, 200)
@@ -166,7 +217,7 @@ def test_watch_reports_each_interval_on_its_own(dom0, pibooster, monkeypatch):
 def test_watch_in_a_guest_shows_the_cache_alone(host, pibooster):
     host.under_xen("domu").with_cache()
     _heading, row = pibooster("watch", "--count", 1, "--interval", 0.01).splitlines()
-    assert row.split()[1:] == ["-", "-", "on", "-", "0", "256", "10"]
+    assert row.split()[1:] == ["-", "-", "on", "-", "0", "256", "10", "-"]
 
 
 def test_watch_fails_when_its_domain_goes(dom0, pibooster, monkeypatch):

@@ -8,8 +8,10 @@ in a PV DomU with a passed-through device. The fast paths help every PV domain.
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from pibooster.host import remedies
 from pibooster.host.facts import Facts
 from pibooster.host.installation import LINUX, SETTINGS
+from pibooster.host.measurement import Measurement
 
 _BOOT = (
     'Boot the "PiBooster" entry once with `sudo grub-reboot pibooster && sudo reboot`. '
@@ -42,6 +44,7 @@ _SECURE_BOOT = (
 
 class Verdict(StrEnum):
     GAINING = "gaining"
+    PARTLY_GAINING = "partly-gaining"
     WOULD_GAIN = "would-gain"
     FAST_PATHS_ONLY = "fast-paths-only"
     NO_GAIN = "no-gain"
@@ -56,25 +59,53 @@ class Diagnosis:
     warnings: list[str] = field(default_factory=list)
 
 
-def diagnose(facts: Facts) -> Diagnosis:
+def diagnose(facts: Facts, measured: Measurement | None = None) -> Diagnosis:
     judge = {"dom0": _dom0, "domu": _domu, None: _without_xen}[facts.platform.role]
     diagnosis = judge(facts)
-    if facts.security_warning:
-        diagnosis.warnings.append(facts.security_warning)
+    _weigh(diagnosis, facts, measured)
+    diagnosis.warnings += [remedies.for_faults(faults, facts) for faults in facts.iommu_faults or ()]
+    diagnosis.warnings += filter(None, (facts.security_warning, facts.kernel_warning))
     if facts.xen_fast_paths is False:
-        diagnosis.next_steps.append("Remove pv-fastpath=no from Xen's command line and reboot.")
+        diagnosis.next_steps.append(
+            "Xen's fast paths are off: remove pv-fastpath=no, or its like, from Xen's options and reboot."
+        )
     if facts.linux_fast_paths is False:
-        diagnosis.next_steps.append("Remove xen_pv_fastpath=off from Linux's command line and reboot.")
+        diagnosis.next_steps.append(
+            "Linux's fast paths are off: remove xen_pv_fastpath=off, or its like, from Linux's options "
+            "and reboot."
+        )
     if facts.cache_enabled and not facts.cache_supported:
         diagnosis.warnings.append(
             "The cache is forced on (xen_ptcache=on) although Xen marks no pages for this domain, "
             "so it holds memory and saves no flush. `sudo pibooster off` switches it off."
         )
-    if facts.dom0_iommu == "strict" or _GO_STRICT in diagnosis.next_steps:
+    cost_is_shown = measured and any((s.domid, s.cause) == (0, "grant") for s in measured.notable())
+    if (facts.dom0_iommu == "strict" or _GO_STRICT in diagnosis.next_steps) and not cost_is_shown:
         diagnosis.warnings.append(_STRICT_COST)
     if facts.secure_boot and not facts.xen == facts.linux == "patched":
         diagnosis.warnings.append(_SECURE_BOOT)
     return diagnosis
+
+
+def _weigh(diagnosis: Diagnosis, facts: Facts, measured: Measurement | None) -> None:
+    """Hold the verdict, which comes from the set-up alone, against the flushes that remain."""
+    gaining = diagnosis.verdict is Verdict.GAINING
+    if measured is None:
+        if gaining:
+            diagnosis.reason += (
+                " What flushes remain was not measured: `sudo pibooster doctor` in Dom0 does that."
+            )
+        return
+    if not (sources := measured.notable()):
+        return
+    steps = [step for step in diagnosis.next_steps if step != _MEASURE]
+    diagnosis.next_steps = steps + [remedies.for_flushes(source, facts) for source in sources]
+    if gaining:
+        diagnosis.verdict = Verdict.PARTLY_GAINING
+        diagnosis.reason += (
+            f" But {measured.flushes_per_second:,.0f} flushes a second remain, with the largest share "
+            f'for the cause "{sources[0].cause}" in {remedies.owner(sources[0])}.'
+        )
 
 
 def _into_pibooster(facts: Facts) -> list[str]:

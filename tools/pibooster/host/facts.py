@@ -3,7 +3,7 @@
 
 from dataclasses import dataclass, field
 
-from pibooster.host import boot_options, flushes, installation, ptcache, toolstack
+from pibooster.host import boot_options, flushes, installation, ptcache, toolstack, xen_log
 from pibooster.host.machine import Machine, Platform
 
 _EFIVARS = "sys/firmware/efi/efivars"
@@ -33,8 +33,10 @@ class Facts:
     linux_fast_paths: bool | None = None
     secure_boot: bool | None = None
     installed: list[str] = field(default_factory=list)  # of pibooster-xen and pibooster-linux
-    security_warning: str | None = None
+    security_warning: str | None = None  # about Xen
     unreadable: list[str] = field(default_factory=list)
+    kernel_warning: str | None = None
+    iommu_faults: list[xen_log.Faults] | None = None
 
     def passthrough_guests(self) -> list[toolstack.Guest]:
         """Return the guests whose page tables cost IOTLB flushes."""
@@ -47,6 +49,8 @@ def gather(machine: Machine) -> Facts:
     facts.security_warning = installation.security_warning(machine)
     if facts.platform.guest_type == "PV":
         _add_kernel(machine, facts)
+    running = facts.platform.kernel if facts.linux == "patched" else None
+    facts.kernel_warning = installation.kernel_warning(machine, running)
     if facts.platform.role == "domu":
         facts.pci_devices = len(list(machine.root.glob("sys/bus/pci/devices/*")))
     else:
@@ -59,7 +63,7 @@ def gather(machine: Machine) -> Facts:
         facts.xen, facts.iommu = "patched", True
         if facts.platform.role == "dom0":
             facts.dom0_iommu = "strict"
-    if facts.xen == "patched" and facts.xen_command_line is not None:
+    if facts.xen == "patched" and facts.xen_fast_paths is None and facts.xen_command_line is not None:
         facts.xen_fast_paths = boot_options.xen_fast_paths(facts.xen_command_line)
     return facts
 
@@ -70,6 +74,7 @@ def _add_kernel(machine: Machine, facts: Facts) -> None:
     if cache:
         facts.cache_enabled = bool(cache["enabled"])
         facts.cache_supported = bool(cache["supported"])
+        # The kernel doesn't say whether they are on.
         facts.linux_fast_paths = boot_options.linux_fast_paths(machine.text("proc/cmdline"))
 
 
@@ -103,6 +108,11 @@ def _add_hypervisor(machine: Machine, facts: Facts) -> None:
         facts.unreadable.append(f"Xen's counters: {counters.problem}")
     else:
         facts.xen = counters.build
+    is_pv = facts.platform.guest_type == "PV"
+    if is_pv and counters.build == "patched":
+        facts.xen_fast_paths = machine.xen_fast_paths()
+    # In no other mode does a page table cost Dom0 a flush.
+    seen_strict = bool(counters.domains.get(0, {}).get("cause-type"))
     facts.guests_with_cache = [
         domid for domid, values in counters.domains.items() if domid and values.get("marks")
     ]
@@ -113,8 +123,26 @@ def _add_hypervisor(machine: Machine, facts: Facts) -> None:
         return
     facts.xen_command_line = info.get("xen_commandline", "")
     facts.iommu = "directio" in info.get("virt_caps", "")
-    if facts.iommu and facts.platform.guest_type == "PV":
-        facts.dom0_iommu = boot_options.dom0_iommu_mode(facts.xen_command_line)
+    log = _add_faults(machine, facts) if facts.iommu else ""
+    if facts.iommu and is_pv:
+        facts.dom0_iommu = (
+            xen_log.dom0_iommu_mode(log)
+            or ("strict" if seen_strict else None)
+            or boot_options.dom0_iommu_mode(facts.xen_command_line)
+        )
+
+
+def _add_faults(machine: Machine, facts: Facts) -> str:
+    """Return the log that they are taken from."""
+    try:
+        log = toolstack.log()
+    except toolstack.ToolstackError as error:
+        facts.unreadable.append(f"Xen's log, with any IOMMU faults: {error}")
+        return ""
+    facts.iommu_faults = xen_log.faults(log)
+    for faults in facts.iommu_faults:
+        faults.passed_through = (machine.root / "sys/bus/pci/drivers/pciback" / faults.device).exists()
+    return log
 
 
 def _add_guests(facts: Facts) -> None:

@@ -8,7 +8,6 @@ from pibooster.host.hypfs import Hypfs, HypfsError
 from pibooster.host.machine import Machine
 
 GRANULARITIES = ("global", "domain", "page")
-CAUSES = ("type", "grant", "mark", "other")
 
 
 class Flushes(NamedTuple):
@@ -44,6 +43,11 @@ def read(machine: Machine) -> Flushes:
         return _read(machine.hypfs())
     except HypfsError as error:
         return Flushes("unknown", {}, {}, str(error))
+
+
+def growth(before: dict[str, int], after: dict[str, int]) -> dict[str, int]:
+    """Return what each counter has gained. Those of a new domain have started from nothing."""
+    return {leaf: value - before.get(leaf, 0) for leaf, value in after.items()}
 
 
 def _read(hypfs: Hypfs) -> Flushes:

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The machine as Linux describes it, and the way to its hypervisor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from pibooster.host import hypercall, xenstore
 from pibooster.host.hypfs import Hypfs, HypfsError, open_hypfs
 
 _XENFEAT_DOM0 = 1 << 11
+_QEMU = ("0x1af4", "0x1100")
 
 
 class Platform(NamedTuple):
@@ -26,7 +28,7 @@ class Platform(NamedTuple):
 
 
 class Machine:
-    """Access to /sys and /proc below `root`, and to hypfs."""
+    """Access to /sys and /proc below `root`, and to Xen."""
 
     def __init__(self, root: Path = Path("/"), hypfs: Callable[[], Hypfs] = open_hypfs) -> None:
         self.root = root
@@ -56,6 +58,17 @@ class Machine:
     def is_dom0(self) -> bool:
         features = self.text("sys/hypervisor/properties/features")
         return bool(int(features or "0", 16) & _XENFEAT_DOM0)
+
+    def is_emulated(self) -> bool:
+        """Whether the PCI host bridge is QEMU's. Not every kernel shows the firmware's vendor."""
+        bridge = "sys/bus/pci/devices/0000:00:00.0"
+        return (self.text(f"{bridge}/subsystem_vendor"), self.text(f"{bridge}/subsystem_device")) == _QEMU
+
+    def domain_names(self, domids: Iterable[int]) -> dict[int, str]:
+        return xenstore.domain_names(domids)
+
+    def xen_fast_paths(self) -> bool | None:
+        return hypercall.fast_paths()
 
     def hypfs(self) -> Hypfs:
         if not self.is_dom0():

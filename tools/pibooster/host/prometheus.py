@@ -3,7 +3,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from pibooster.host import flushes, ptcache
+from pibooster.host import causes, flushes, ptcache
 from pibooster.host.ptcache import PAGE_BYTES
 from pibooster.host.status import Status
 
@@ -51,16 +51,20 @@ def _samples(status: Status) -> Iterator[_Sample]:
     labels = {name: value or "" for name, value in status.platform._asdict().items()}
     yield "info", "The running kernel and hypervisor.", labels, 1
     yield "xen_counters_available", "Whether Xen's counters could be read.", {}, int(not status.xen.problem)
+    known = causes.find(status.xen.total)
     # The machine's figures have names of their own, so that sum() over the domains counts nothing twice.
     if status.total():
-        yield from _xen_samples("", {}, status.total())
+        yield from _xen_samples("", {}, status.total(), known)
     for domid, values in status.domains().items():
-        yield from _xen_samples("domain_", {"domid": str(domid)}, values)
+        name = {"name": status.names[domid]} if domid in status.names else {}
+        yield from _xen_samples("domain_", {"domid": str(domid)} | name, values, known)
     if status.cache:
         yield from _cache_samples(status.cache)
 
 
-def _xen_samples(prefix: str, labels: dict[str, str], values: dict[str, int]) -> Iterator[_Sample]:
+def _xen_samples(
+    prefix: str, labels: dict[str, str], values: dict[str, int], known: list[causes.Cause]
+) -> Iterator[_Sample]:
     for granularity in flushes.GRANULARITIES:
         yield (
             f"{prefix}iotlb_flushes_total",
@@ -68,13 +72,21 @@ def _xen_samples(prefix: str, labels: dict[str, str], values: dict[str, int]) ->
             labels | {"granularity": granularity},
             values[f"flush-{granularity}"],
         )
-    for cause in flushes.CAUSES:
-        if f"cause-{cause}" in values:
+    # Leaves go out as they are: a difference of two could step back, which would be taken for a reset.
+    for cause in known:
+        if cause.within:
+            yield (
+                f"{prefix}iotlb_flush_cause_parts_total",
+                "Parts of a cause's IOTLB flushes, which that cause's count includes.",
+                labels | {"cause": cause.within, "part": cause.name},
+                values[cause.leaf],
+            )
+        else:
             yield (
                 f"{prefix}iotlb_flush_causes_total",
                 "The same IOTLB flushes, by cause.",
-                labels | {"cause": cause},
-                values[f"cause-{cause}"],
+                labels | {"cause": cause.name},
+                values[cause.leaf],
             )
     seconds = values["flush-ns"] / 1e9
     yield f"{prefix}iotlb_flush_wait_seconds_total", "Time spent waiting for IOTLB flushes.", labels, seconds

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pibooster.errors import PiBoosterError
-from pibooster.host import flushes, ptcache, status
+from pibooster.host import causes, flushes, ptcache, status
 from pibooster.host.machine import Machine
 
 
@@ -14,6 +14,7 @@ class Reading(NamedTuple):
     clock: float
     xen: dict[str, int]
     cache: dict[str, int]
+    causes: list[causes.Cause]
 
 
 class Interval(NamedTuple):
@@ -29,6 +30,7 @@ class Interval(NamedTuple):
     hit_rate: float | None
     cached_pages: int | None
     tables_in_use: int | None
+    causes: dict[str, int] | None
 
 
 def between(before: Reading, after: Reading) -> Interval:
@@ -50,6 +52,7 @@ def between(before: Reading, after: Reading) -> Interval:
         hit_rate=ptcache.hit_rate(hits or 0, misses or 0),
         cached_pages=after.cache.get("cached_pages"),
         tables_in_use=after.cache.get("in_use"),
+        causes=None if flushed is None else causes.split(after.causes, flushes.growth(before.xen, after.xen)),
     )
 
 
@@ -63,7 +66,7 @@ def _read(machine: Machine, domid: int | None) -> Reading:
             f"nothing to watch: no page-table cache ({ptcache.absence(machine)}) and no flush "
             f"counters ({xen.problem}); `pibooster doctor` gives the next step"
         )
-    return Reading(clock, values, cache)
+    return Reading(clock, values, cache, causes.find(xen.total))
 
 
 def follow(machine: Machine, domid: int | None, period: float) -> Iterator[Interval]:

@@ -3,7 +3,7 @@
 
 from typing import NamedTuple
 
-from pibooster.host import flushes, ptcache
+from pibooster.host import causes, flushes, ptcache
 from pibooster.host.machine import Machine, Platform
 
 FORMAT_VERSION = 1
@@ -15,6 +15,7 @@ class Status(NamedTuple):
     domid: int | None  # the one domain asked for
     cache: dict[str, int]
     cache_absence: str | None
+    names: dict[int, str]  # of the domains that have one
 
     def domains(self) -> dict[int, dict[str, int]]:
         """Return the counters of the domain asked for, or else of each domain."""
@@ -36,7 +37,8 @@ def read(machine: Machine, domid: int | None = None) -> Status:
         xen.of(domid)  # fails, with the reason, if there are no counters for it
     cache = read_cache(machine, domid)
     absence = "only the guest can see its own" if domid else ptcache.absence(machine)
-    return Status(machine.platform(), xen, domid, cache, None if cache else absence)
+    names = machine.domain_names(xen.domains if domid is None else [domid]) if xen.domains else {}
+    return Status(machine.platform(), xen, domid, cache, None if cache else absence, names)
 
 
 def as_json(status: Status) -> dict[str, object]:
@@ -47,6 +49,7 @@ def as_json(status: Status) -> dict[str, object]:
             "build": status.xen.build if status.platform.role else None,
             "total": status.total() or None,
             "domains": {str(domid): values for domid, values in status.domains().items()},
+            "names": {str(domid): name for domid, name in status.names.items()},
             "unavailable": status.xen.problem,
         },
         "cache": status.cache or None,
@@ -96,15 +99,13 @@ def _flush_lines(status: Status) -> list[str]:
     subjects = {str(domid): values for domid, values in status.domains().items()}
     if status.total():
         subjects["all"] = status.total()
-    columns = {
-        "flushes": "flushes",
-        **{f"by {cause}": f"cause-{cause}" for cause in flushes.CAUSES},
-        "maps saved": "maps-saved",
-    }
-    rows = [["domain", *columns, "waited ms"]]
+    known = causes.find(status.xen.total)
+    columns = dict.fromkeys([*causes.FIRST_CAUSES, *(cause.name for cause in known)])
+    rows = [["domain", "flushes", *(f"by {name}" for name in columns), "maps saved", "waited ms"]]
     for label, values in subjects.items():
-        counts = (f"{values[leaf]:,}" if leaf in values else "-" for leaf in columns.values())
-        rows.append([label, *counts, f"{values['flush-ns'] / 1e6:,.1f}"])
+        counts = (values["flushes"], *map(causes.split(known, values).get, columns), values.get("maps-saved"))
+        cells = ("-" if count is None else f"{count:,}" for count in counts)
+        rows.append([label, *cells, f"{values['flush-ns'] / 1e6:,.1f}"])
     build = "patched" if status.xen.build == "patched" else "counters-only"
     return [f"IOTLB flushes since boot ({build} Xen):", *_table(rows)]
 

@@ -50,6 +50,11 @@ def info() -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in fields}
 
 
+def log() -> str:
+    """Return Xen's log, and leave it as it is."""
+    return _xl("dmesg")
+
+
 def guests() -> list[Guest]:
     """Return the running domains other than Dom0."""
     try:

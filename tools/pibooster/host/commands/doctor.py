@@ -6,47 +6,63 @@ import dataclasses
 import json
 import textwrap
 
+from pibooster.arguments import non_negative_number
+from pibooster.host import remedies
 from pibooster.host.diagnosis import Diagnosis, Verdict, diagnose
 from pibooster.host.facts import Facts, gather
 from pibooster.host.machine import Machine
+from pibooster.host.measurement import Measurement, measure
 from pibooster.host.status import FORMAT_VERSION
 
 _HEADLINES = {
     Verdict.GAINING: "This machine gains from PiBooster now.",
+    Verdict.PARTLY_GAINING: "This machine gains only in part: it still flushes the IOTLB.",
     Verdict.WOULD_GAIN: "This machine would gain from PiBooster.",
     Verdict.FAST_PATHS_ONLY: "PiBooster's fast paths apply here; its cache does not.",
     Verdict.NO_GAIN: "This machine would not gain from PiBooster.",
     Verdict.UNKNOWN: "It is not known how much this machine would gain.",
 }
+_UNMEASURED = "PiBooster's cache is on; how much this machine still flushes is not known."
+_MOST_SOURCES = 10
 
 
 def register(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Changes nothing. Exits with 1 if too little could be read for a verdict."
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--seconds",
+        type=non_negative_number,
+        default=3.0,
+        help="how long to sample Xen's flush counters (default: 3; 0 measures nothing)",
+    )
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    facts = gather(Machine())
-    diagnosis = diagnose(facts)
-    print(_as_json(facts, diagnosis) if args.json else _as_text(facts, diagnosis))
+    machine = Machine()
+    # First, because gathering runs programs, whose flushes are not the machine's.
+    measured = measure(machine, args.seconds) if args.seconds else None
+    facts = gather(machine)
+    diagnosis = diagnose(facts, measured)
+    print((_as_json if args.json else _as_text)(facts, measured, diagnosis))
     return 1 if diagnosis.verdict is Verdict.UNKNOWN else 0
 
 
-def _as_json(facts: Facts, diagnosis: Diagnosis) -> str:
+def _as_json(facts: Facts, measured: Measurement | None, diagnosis: Diagnosis) -> str:
     fields = dataclasses.asdict(facts) | {
         "platform": facts.platform._asdict(),
         "guests": None if facts.guests is None else [guest._asdict() for guest in facts.guests],
     }
-    return json.dumps(
-        {"format_version": FORMAT_VERSION, **dataclasses.asdict(diagnosis), "facts": fields}, indent=2
-    )
+    report = {"format_version": FORMAT_VERSION, **dataclasses.asdict(diagnosis), "facts": fields}
+    return json.dumps(report | {"measured": dataclasses.asdict(measured) if measured else None}, indent=2)
 
 
-def _as_text(facts: Facts, diagnosis: Diagnosis) -> str:
+def _as_text(facts: Facts, measured: Measurement | None, diagnosis: Diagnosis) -> str:
+    unmeasured = diagnosis.verdict is Verdict.GAINING and measured is None
     parts = [
         "\n".join(f"{label + ':':<14}{value}" for label, value in _findings(facts).items()),
-        f"{_HEADLINES[diagnosis.verdict]}\n{_wrap(diagnosis.reason, '')}",
+        *([_flushes(measured)] if measured else []),
+        f"{_UNMEASURED if unmeasured else _HEADLINES[diagnosis.verdict]}\n{_wrap(diagnosis.reason, '')}",
     ]
     for title, items in (
         ("Could not read", facts.unreadable),
@@ -56,6 +72,29 @@ def _as_text(facts: Facts, diagnosis: Diagnosis) -> str:
         if items:
             parts.append("\n".join((f"{title}:", *(_wrap(item, "  - ") for item in items))))
     return "\n\n".join(parts)
+
+
+def _flushes(measured: Measurement) -> str:
+    summary = f"Measured for {measured.seconds:.1f} s: "
+    if measured.flushes:
+        summary += f"{measured.flushes_per_second:,.1f} IOTLB flushes a second, which take "
+        summary += f"{measured.cpu_share:.2%} of a CPU"
+        summary += " (emulated time, not that of hardware)." if measured.emulated else "."
+    else:
+        summary += "no IOTLB flush."
+    if measured.saved_per_second:
+        summary += f" The cache saves about {measured.saved_per_second:,.1f} a second."
+    elif not measured.flushes:
+        summary += " If the machine was idle, run this again beside its workload."
+    shown = measured.sources[:_MOST_SOURCES]
+    owners = max((len(remedies.owner(source)) for source in shown), default=0)
+    lines = [_wrap(summary, "")]
+    for source in shown:
+        cause = ": ".join(filter(None, (source.cause, remedies.meaning(source.cause))))
+        lines.append(f"{source.flushes_per_second:>12,.1f}  {remedies.owner(source):<{owners}}  {cause}")
+    if rest := measured.sources[_MOST_SOURCES:]:
+        lines.append(f"{sum(source.flushes_per_second for source in rest):>12,.1f}  the rest; see --json")
+    return "\n".join(lines)
 
 
 def _wrap(text: str, bullet: str) -> str:

@@ -47,7 +47,7 @@ def _replace(path: Path, text: str) -> None:
     # The textfile collector reads *.prom only, so it never sees this name.
     temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with temporary.open("x") as file:
+        with temporary.open("x", encoding="utf-8") as file:
             try:
                 file.write(text)
                 file.flush()

@@ -37,8 +37,8 @@ def run(args: argparse.Namespace) -> int:
             )
             continue
         if index % _ROWS_PER_HEADING == 0:
-            print(_row(_HEADINGS))
-        print(_row(_cells(interval)), flush=True)
+            print(_row(_HEADINGS), "flushes/s by cause", sep="  ")
+        print(_row(_cells(interval)), _causes(interval), sep="  ", flush=True)
     return 0
 
 
@@ -56,6 +56,11 @@ def _cells(interval: rates.Interval) -> tuple[str, ...]:
         number(interval.cached_pages),
         number(interval.tables_in_use),
     )
+
+
+def _causes(interval: rates.Interval) -> str:
+    counts = sorted((interval.causes or {}).items(), key=lambda item: -item[1])
+    return ", ".join(f"{cause} {count / interval.seconds:,.1f}" for cause, count in counts if count) or "-"
 
 
 def _row(cells: tuple[str, ...]) -> str:

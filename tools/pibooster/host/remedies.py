@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What to do about the flushes that were measured, and about the faults in Xen's log."""
+
+from pibooster.host.facts import Facts
+from pibooster.host.installation import SETTINGS
+from pibooster.host.measurement import Source
+from pibooster.host.ptcache import PAGE_BYTES, SYSFS
+from pibooster.host.xen_log import Faults
+
+_RELAX = "boot Xen without dom0-iommu=strict, which lets Dom0's devices reach every domain's memory"
+_MAX_RMRR_PAGES = 16  # Xen refuses a longer range
+_MEANINGS = {
+    "type": "page tables made and freed",
+    "grant": "other domains' disk and network I/O",
+    "mark": "the cache growing and shrinking",
+    "other": "memory leaving a domain, or a device moving",
+}
+
+
+def meaning(cause: str) -> str:
+    """Explain a cause. Those of a newer Xen have only their names."""
+    return _MEANINGS.get(cause, "")
+
+
+def owner(source: Source) -> str:
+    if source.domid is None:
+        return "no running domain"
+    if source.domid == 0:
+        return "Dom0"
+    return source.name if source.name and source.name.isprintable() else f"domain {source.domid}"
+
+
+def for_flushes(source: Source, facts: Facts) -> str:
+    """Say what would remove one source's flushes."""
+    rate = f"{source.flushes_per_second:,.1f}"
+    return f'{rate} flushes a second of {owner(source)}, cause "{source.cause}": {_remedy(source, facts)}'
+
+
+def _remedy(source: Source, facts: Facts) -> str:
+    if source.domid is None:
+        return "a domain was destroyed or a device moved meanwhile. Run this again to see whether they last."
+    if source.cause == "type":
+        return _for_page_tables(source, facts)
+    if source.cause == "mark":
+        return (
+            "the cache is changing its size, which ends once the load is steady. If it lasts, raise "
+            f"/{SYSFS}/max_pages in that domain, or give the domain more memory."
+        )
+    if source.cause.partition("-")[0] == "grant":
+        return _for_grants(source, facts)
+    return (
+        "the cache does not remove these. They come with ballooning, with buffers made for DMA, and with "
+        "starting or stopping a guest, and end with it. If they last, keep the domain's memory fixed"
+        + (
+            ': dom0_mem=SIZE,max:SIZE for Xen, and autoballoon="off" in xl.conf.'
+            if source.domid == 0
+            else "."
+        )
+    )
+
+
+def _for_page_tables(source: Source, facts: Facts) -> str:
+    if source.domid != 0:
+        if source.domid not in facts.guests_with_cache:
+            return "the cache removes these. It needs PiBooster's Xen, and its kernel in that guest."
+        return "its cache is off or too small. Run `sudo pibooster doctor` in that guest."
+    if not facts.cache_enabled or not facts.cache_supported:
+        return "the cache removes these, once it is on."
+    return (
+        "these tables did not come from the cache. Those made before it was on, and the kernel's own, "
+        f"never do. If `pibooster watch` shows misses, raise /{SYSFS}/max_pages or give Dom0 more memory."
+    )
+
+
+def _for_grants(source: Source, facts: Facts) -> str:
+    remedy = (
+        "its back ends unmap the pages that guests send or store, and the cache does not remove these. "
+        "For disks, keep persistent grants on (feature_persistent of xen-blkback and xen-blkfront). "
+        "For the network, pass a card or a virtual function through to the busy guest."
+    )
+    can_relax = source.domid == 0 and facts.platform.guest_type == "PV"
+    return f"{remedy} To be rid of them all, {_RELAX}." if can_relax else remedy
+
+
+def for_faults(faults: Faults, facts: Facts) -> str:
+    """Point at one device's faults, and say what ends them."""
+    low, high = faults.lowest_address, faults.highest_address
+    where = f"at {low:#x}" if low == high else f"from {low:#x} to {high:#x}"
+    count = "an IOMMU fault" if faults.count == 1 else f"{faults.count:,} IOMMU faults"
+    found = (
+        f"Xen's log (`sudo xl dmesg`) has {count} of device {faults.device}, {where}: its DMA was refused."
+    )
+    if faults.passed_through:
+        return (
+            f"{found} The device is set aside for a guest, so Dom0's mode plays no part. Look at the "
+            "guest's driver, and boot a PV guest with iommu=soft."
+        )
+    first, last = low // PAGE_BYTES, high // PAGE_BYTES
+    pages = f"{first:#x}" if first == last else f"{first:#x}-{last:#x}"
+    if last - first >= _MAX_RMRR_PAGES:
+        pages = "FIRST_PAGE-LAST_PAGE"
+    option = f"{'rmrr' if faults.iommu == 'VT-d' else 'ivmd'}={pages}={faults.device}"
+    remedy = (
+        f"{found} If the addresses are the same at every boot, the firmware has left out a reserved region: "
+        f"update it, or add {option} to Xen's command line (PIBOOSTER_CMDLINE_XEN in /{SETTINGS}). "
+        "Otherwise suspect the device or its driver, and don't open those pages to it."
+    )
+    if facts.dom0_iommu == "strict":
+        return f"{remedy} If the device fails only in strict mode, {_RELAX}."
+    return remedy
