@@ -7,23 +7,28 @@ parsed arguments and returns the exit status.
 """
 
 import argparse
+import contextlib
 import errno
 import importlib
-import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
-from pibooster import __version__
+from pibooster import __version__, streams
 from pibooster.errors import PiBoosterError
+from pibooster.paths import cache_dir
 
 COMMANDS = {
     "run": ("pibooster_bench.mainjob", "boot stock and patched in the lab and compare them"),
     "build": ("pibooster.build.commands", "build stock and patched Xen and Linux"),
     "lab": ("pibooster.lab.commands", "run a command or a shell in an emulated Xen host"),
-    "doctor": ("pibooster.host.commands.doctor", "say whether this machine would gain, and the next step"),
+    "doctor": ("pibooster.host.commands.doctor", "measure whether this machine gains, and say the next step"),
     "status": ("pibooster.host.commands.status", "show the flush counters and the page-table cache"),
-    "watch": ("pibooster.host.commands.watch", "follow the flush rate, hit rate and cache size"),
+    "watch": (
+        "pibooster.host.commands.watch",
+        "follow the flushes by cause, the hit rate and the cache's size",
+    ),
     "on": ("pibooster.host.commands.on", "switch the page-table cache on"),
     "off": ("pibooster.host.commands.off", "switch the page-table cache off"),
     "stress": ("pibooster_stress.commands", "keep creating processes, with Firefox or without"),
@@ -57,8 +62,18 @@ def _terminate(signum: int, _frame: object) -> None:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print(f"pibooster: error: {message}", file=sys.stderr)
+    streams.complain(f"pibooster: error: {message}")
     return status
+
+
+def _more_space(filename: object) -> str:
+    if not isinstance(filename, str | Path):
+        return "free some space"
+    path = Path(filename).resolve()
+    with contextlib.suppress(OSError):  # there may be no room to make the cache either
+        if path.is_relative_to(cache_dir()):
+            return "free some space, or set PIBOOSTER_CACHE to a larger disk"
+    return f"free some space in {path.parent}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -67,25 +82,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         if signal.getsignal(signum) == signal.SIG_DFL:
             signal.signal(signum, _terminate)
     try:
-        args = make_parser(arguments[0] if arguments else None).parse_args(arguments)
-        status: int = args.run(args)
-        sys.stdout.flush()
+        with streams.guarded():
+            args = make_parser(arguments[0] if arguments else None).parse_args(arguments)
+            status: int = args.run(args)
         return status
+    except streams.OutputError as error:
+        return _fail(str(error))
     except PiBoosterError as error:
         return _fail(str(error), error.exit_status)
     except ModuleNotFoundError as error:
         library = (error.name or "").partition(".")[0]
         return _fail(f"this command needs the Python module {error.name}; install {library} and run it again")
     except KeyboardInterrupt:
-        print("pibooster: interrupted", file=sys.stderr)
+        streams.complain("pibooster: interrupted")
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # The reader has gone, as in `pibooster watch | head`. Keep Python's last flush quiet too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 128 + signal.SIGPIPE  # the reader has gone, as in `pibooster watch | head`
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return _fail(
-                f"the disk is full ({error}); free some space, or set PIBOOSTER_CACHE to a larger disk"
-            )
+            return _fail(f"the disk is full ({error}); {_more_space(error.filename)}")
         return _fail(str(error))
