@@ -8,6 +8,7 @@ import pytest
 
 from pibooster.lab import DomuConfig
 from pibooster.lab.config import DOM0_ADDRESS
+from pibooster.lab.logs import DMA_FAULT
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups "
 
@@ -216,7 +217,7 @@ def test_doctors_remedy_ends_an_iommu_fault(boot, iommu):
 
     def write_and_ask(*xen_args):
         lab = boot(xen="stock", linux="stock", iommu=iommu, devices=("edu",), xen_args=xen_args)
-        lab.expect("DMAR:", "IO_PAGE_FAULT", "_fault")
+        lab.expect(DMA_FAULT)
         device = lab.pci_address("edu")
         lab.dom0.run(["setpci", "-s", device, "COMMAND=6:6"])
         lab.dom0.run(["python3", "-c", EDU_WRITE, device, str(address)])
