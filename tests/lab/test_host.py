@@ -213,7 +213,7 @@ while registers[0x98 // 8] & 1:
 @pytest.mark.parametrize("iommu", ["vtd", "amd"])
 def test_doctors_remedy_ends_an_iommu_fault(boot, iommu):
     """The device writes where no table of the firmware's says that it may."""
-    address = 0x20_0000_0000
+    address = 0xD0000  # in a hole of the memory map; rmrr= takes no address beyond the machine's memory
 
     def write_and_ask(*xen_args):
         lab = boot(xen="stock", linux="stock", iommu=iommu, devices=("edu",), xen_args=xen_args)

@@ -101,8 +101,9 @@ def for_faults(faults: Faults, facts: Facts) -> str:
         pages = "FIRST_PAGE-LAST_PAGE"
     option = f"{'rmrr' if faults.iommu == 'VT-d' else 'ivmd'}={pages}={faults.device}"
     remedy = (
-        f"{found} If the addresses are the same at every boot, the firmware has left out a reserved region: "
-        f"update it, or add {option} to Xen's command line (PIBOOSTER_CMDLINE_XEN in /{SETTINGS}). "
+        f'{found} If the addresses are the same at every boot, and not "usable" in the log\'s RAM map, the '
+        f"firmware has left out a reserved region: update it, or add {option} to Xen's command line "
+        f"(PIBOOSTER_CMDLINE_XEN in /{SETTINGS}) and try that for one boot. "
         "Otherwise suspect the device or its driver, and don't open those pages to it."
     )
     if facts.dom0_iommu == "strict":
