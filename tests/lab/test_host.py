@@ -11,6 +11,7 @@ from pibooster.lab.config import DOM0_ADDRESS
 from pibooster.lab.logs import DMA_FAULT
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups "
+TX_COPY = "/sys/module/xen_netback/parameters/tx_copy"
 
 
 def report(target, command):
@@ -103,15 +104,20 @@ class TestPatchedStrictDom0:
 
     @pytest.mark.slow
     def test_doctor_measures_what_a_guests_traffic_costs(self, lab):
+        """With netback's copying switched off, Dom0 unmaps each page that the guest sends."""
         with lab.start_domu(DomuConfig(name="sender", pci=())) as domu:
+            lab.dom0.put(TX_COPY, b"0\n")
             sink = lab.dom0.start("socat -u TCP-LISTEN:5001 /dev/null")
-            source = domu.start(f"socat -u /dev/zero TCP:{DOM0_ADDRESS}:5001,retry=100")
+            # With pauses, or the traffic takes all of the lab's one CPU.
+            bursts = "while head -c 512K /dev/zero; do sleep 0.5; done"
+            source = domu.start(f"{bursts} | socat -u - TCP:{DOM0_ADDRESS}:5001,retry=100")
             lab.dom0.run("until ss -Htn state established sport 5001 | grep -q .; do sleep 0.2; done")
             before = lab.traced_flushes()
             doctor = report(lab.dom0, "doctor")
             traced = lab.traced_flushes() - before
             source.stop()
             sink.stop()
+            lab.dom0.put(TX_COPY, b"-1\n")
 
             lab.dom0.run(["xl", "rename", "sender", 'a "b\\'])
             metrics = lab.dom0.run("pibooster status --prometheus").stdout
@@ -126,6 +132,7 @@ class TestPatchedStrictDom0:
         assert 100 < measured["flushes"] <= traced
         assert 0 < measured["cpu_share"] < 1
         assert measured["emulated"]
+        assert "tx_copy" in doctor["next_steps"][0]
         assert rf'{{domid="{domu.domid}",name="a \"b\\",cause="type"}}' in metrics
 
 

@@ -33,8 +33,9 @@ _GO_STRICT = (
 _MEASURE = "Run `sudo pibooster watch` beside your workload, or beside `pibooster stress fork`."
 _STRICT_COST = (
     "A strict Dom0 also flushes the IOTLB when it unmaps a guest's grant, that is, for the guests' "
-    "virtual disk and network I/O. PiBooster does not remove those flushes: `pibooster status` counts "
-    'them under "by grant". If this Dom0 serves guests, measure their I/O in both modes.'
+    "virtual disk and network I/O. PiBooster's back ends avoid most of those by copying; "
+    '`pibooster status` counts the rest under "by grant". '
+    "If this Dom0 serves guests, measure their I/O in both modes."
 )
 _SECURE_BOOT = (
     "Secure Boot is on and will refuse PiBooster's hypervisor and kernel, which are not signed. "

@@ -14,6 +14,9 @@ _MEANINGS = {
     "grant": "other domains' disk and network I/O",
     "mark": "the cache growing and shrinking",
     "other": "memory leaving a domain, or a device moving",
+    "balloon": "memory ballooned in or out",
+    "exchange": "buffers made for DMA",
+    "domain": "a domain built or destroyed",
 }
 
 
@@ -75,8 +78,9 @@ def _for_page_tables(source: Source, facts: Facts) -> str:
 def _for_grants(source: Source, facts: Facts) -> str:
     remedy = (
         "its back ends unmap the pages that guests send or store, and the cache does not remove these. "
-        "For disks, keep persistent grants on (feature_persistent of xen-blkback and xen-blkfront). "
-        "For the network, pass a card or a virtual function through to the busy guest."
+        "PiBooster's current kernel copies those pages instead: boot it there, with tx_copy of xen_netback, "
+        "and copy_data and copy_descriptors of xen_blkback, not set to 0 in /sys/module/*/parameters. "
+        "Its Xen shares a flush among the unmaps that are left. For disks, keep persistent grants on."
     )
     can_relax = source.domid == 0 and facts.platform.guest_type == "PV"
     return f"{remedy} To be rid of them all, {_RELAX}." if can_relax else remedy
