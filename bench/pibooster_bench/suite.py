@@ -7,17 +7,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pibooster.errors import PiBoosterError
-from pibooster_bench.groups import GROUPS, Cache
+from pibooster.target import Target
+from pibooster_bench.machines.load import BusyState
+from pibooster_bench.machines.system import Platform, System
 from pibooster_bench.results import Group, Kind, Sample, StepKey
+from pibooster_bench.results.groups import GROUPS, Cache
 
-if TYPE_CHECKING:
-    from pibooster.lab import LabConfig
-    from pibooster.target import Target
-    from pibooster_bench.load import BusyState
-    from pibooster_bench.machines.system import System
+__all__ = ["PROFILES", "Context", "Load", "Platform", "Setting", "Suite", "Value"]
 
 PROFILES = ("quick", "paper")
 
@@ -50,22 +48,6 @@ class Load(Enum):
 
 
 @dataclass(frozen=True)
-class Platform:
-    """What a suite asks of a boot. Suites that ask the same share their boots."""
-
-    #: One guest nanosecond is one instruction. Only the lab has that.
-    icount: bool = False
-    #: The baseline boots the counters-only Xen, which tells the time spent in flushes.
-    xen_counters: bool = False
-    #: The DomU's disk and network are virtual ones, and no device is passed through.
-    virtual_io: bool = False
-    #: The measured domain's memory in the lab, if the default is too little.
-    memory_mb: int = 0
-    #: Changes the lab's configuration. The path is `System.host_dir`.
-    adjust_lab: Callable[[LabConfig, Path], LabConfig] | None = None
-
-
-@dataclass(frozen=True)
 class Suite:
     """One experiment. The tuples are defaults, which the command line can replace."""
 
@@ -75,12 +57,12 @@ class Suite:
     groups: tuple[str, ...] = (Group.BASELINE, Group.DYN)
     domains: tuple[str, ...] = ("dom0",)
     scenarios: tuple[str, ...] = ("strict",)
-    platform: Platform = Platform()
+    platform: Platform = field(default_factory=Platform)
     load: Load = Load.NONE
     #: Boots per group. 0 leaves the suite out of that profile unless it is named.
     repeats: Setting = Setting(1, 5, "boots per group")
     settings: Mapping[str, Setting] = field(default_factory=dict)
-    #: What a real host must be given: "disk", "peer" or both.
+    #: What a real host must be given, "disk" or "peer", or what only it has: "installation".
     uses: tuple[str, ...] = ()
     #: Says why a step makes no sense, such as a cache's size where there is no cache.
     excludes: Callable[[StepKey], str | None] = lambda key: None

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pibooster.cli import main
-from pibooster_bench.run_folder import load_run
+from pibooster_bench.results.folder import load_run
 from pibooster_bench.suites.catalog import CATALOG
 
 #: These drive the user's own installation. The unit tests run them against a stand-in.

@@ -3,16 +3,16 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pibooster.errors import PiBoosterError
 from pibooster.target import Command, Job, Result, Target, argv_of
-from pibooster_bench.groups import GROUPS, Cache
-from pibooster_bench.load import BusyState
-from pibooster_bench.machines.system import Boot, Machine, System
+from pibooster_bench.machines.load import BusyState
+from pibooster_bench.machines.system import Boot, Provider, System
 from pibooster_bench.results import Setup, StepKey
+from pibooster_bench.results.groups import GROUPS, Cache
 from pibooster_bench.suite import Context, Suite
 
 FLUSHES_A_SECOND = 100
@@ -126,14 +126,14 @@ def context_of(suite: Suite, target: Target, work_dir: str = "/work", **settings
     )
 
 
-class FakeMachine(Machine):
+class FakeMachine(Provider):
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.booted: list[str] = []
         self.targets: list[FakeTarget] = []
         self.unbootable: set[str] = set()
 
-    def refuses(self, suite: Suite, boot: Boot) -> str | None:
+    def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:
         return None
 
     @contextlib.contextmanager

@@ -9,7 +9,7 @@ import pytest
 
 from pibooster.cli import main
 from pibooster_bench.results import Kind, Sample, Setup, StepKey
-from pibooster_bench.run_folder import RunWriter
+from pibooster_bench.results.folder import RunWriter
 
 DATA = Path(__file__).parent / "data" / "bench"
 

@@ -13,12 +13,12 @@ from pibooster.errors import PiBoosterError
 from pibooster.host import machine as host
 from pibooster.host.facts import Facts
 from pibooster.target import LocalTarget
-from pibooster_bench.groups import GROUPS
 from pibooster_bench.machines.guest import GuestTarget
 from pibooster_bench.machines.host import HostMachine, HostOptions
 from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.machines.system import Boot
-from pibooster_bench.plan import Selection, make_plan
+from pibooster_bench.results.groups import GROUPS
+from pibooster_bench.running.plan import Selection, make_plan
 from pibooster_bench.suite import Platform
 from pibooster_bench.suites.catalog import CATALOG
 

@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 import pytest
 
 from pibooster.cli import main
+from pibooster_bench.analysis.tables import Table
 from pibooster_bench.report import forks, targets
 from pibooster_bench.report.data import Data
 from pibooster_bench.results import Better, Kind, Run, Sample, Setup, Step, StepKey
-from pibooster_bench.run_folder import RunWriter
+from pibooster_bench.results.folder import RunWriter
 from pibooster_bench.suites.catalog import SETS
-from pibooster_bench.tables import Table
 
 FORMAT_1 = Path(__file__).parent / "data" / "bench" / "format-1"
 SETUP = Setup(emulated=True, cpus=1, details={"busy-state": "firefox"})

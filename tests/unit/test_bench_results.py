@@ -10,7 +10,14 @@ import pytest
 
 from pibooster.errors import PiBoosterError
 from pibooster_bench.results import Better, Kind, Sample, Setup, StepKey
-from pibooster_bench.run_folder import HEADER_FILE, STEPS_FILE, RunWriter, find_runs, load_run, new_run_path
+from pibooster_bench.results.folder import (
+    HEADER_FILE,
+    STEPS_FILE,
+    RunWriter,
+    find_runs,
+    load_run,
+    new_run_path,
+)
 
 FIRST, SECOND = StepKey("suite", "baseline"), StepKey("suite", "patched")
 SETUP = Setup(emulated=True)

@@ -10,10 +10,11 @@ from fake_bench import FLUSHES_A_SECOND, Clock, FakeMachine
 
 from pibooster.cli import main
 from pibooster.errors import PiBoosterError, UsageError
-from pibooster_bench import load, runner
-from pibooster_bench.plan import Plan, Selection, make_plan
+from pibooster_bench.machines import load
 from pibooster_bench.results import Kind, Run, Sample, StepKey
-from pibooster_bench.run_folder import RunWriter, load_run
+from pibooster_bench.results.folder import RunWriter, load_run
+from pibooster_bench.running import runner
+from pibooster_bench.running.plan import Plan, Selection, make_plan
 from pibooster_bench.suite import Context, Load, Platform, Suite
 from pibooster_bench.suites import series
 from pibooster_bench.suites.catalog import CATALOG

@@ -6,8 +6,8 @@ import random
 import pytest
 from scipy.stats import ttest_ind
 
+from pibooster_bench.analysis.stats import Ratio, Significance, geometric_mean_cost, ratio, summarise
 from pibooster_bench.results import Better
-from pibooster_bench.stats import Ratio, Verdict, geometric_mean_cost, ratio, summarise
 
 TRIALS = 2000
 
@@ -34,7 +34,7 @@ def test_verdict_is_welchs_and_agrees_with_the_interval():
         baseline, new = draw(generator, 100, 4), draw(generator, 107, 7)
         result = compare(baseline, new)
         different = ttest_ind(baseline, new, equal_var=False).pvalue < 0.05
-        assert (result.verdict is not Verdict.NO_DIFFERENCE) == different == (not holds(result, 1))
+        assert (result.verdict is not Significance.NO_DIFFERENCE) == different == (not holds(result, 1))
 
 
 def test_interval_holds_the_true_ratio_95_times_in_100():
@@ -71,23 +71,27 @@ def test_geometric_mean_holds_the_truth_when_a_slow_boot_slows_every_measure():
 
 @pytest.mark.parametrize(("baseline", "new"), [([100], [1]), ([100, 100, 100], [1]), ([100], [1, 1, 1])])
 def test_one_sample_claims_nothing(baseline, new):
-    nothing = Ratio(pytest.approx(0.01), None, Verdict.UNTESTED)
+    nothing = Ratio(pytest.approx(0.01), None, Significance.UNTESTED)
     assert compare(baseline, new) == nothing
     assert geometric_mean_cost([(summarise(baseline), summarise(new), Better.LOWER)]) == nothing
 
 
 @pytest.mark.parametrize(
     ("better", "verdict"),
-    [(Better.LOWER, Verdict.BETTER), (Better.HIGHER, Verdict.WORSE), (Better.NEITHER, Verdict.DIFFERENT)],
+    [
+        (Better.LOWER, Significance.BETTER),
+        (Better.HIGHER, Significance.WORSE),
+        (Better.NEITHER, Significance.DIFFERENT),
+    ],
 )
 def test_direction(better, verdict):
     assert compare([100, 101, 102], [50, 51, 52], better).verdict is verdict
 
 
 def test_counts_of_zero():
-    assert compare([900, 910, 905], [0, 0, 0]) == Ratio(0, (0, 0), Verdict.BETTER)
-    assert compare([0, 0], [0, 0]) == Ratio(None, None, Verdict.NO_DIFFERENCE)
-    assert compare([0, 0], [7, 7]) == Ratio(None, None, Verdict.WORSE)
+    assert compare([900, 910, 905], [0, 0, 0]) == Ratio(0, (0, 0), Significance.BETTER)
+    assert compare([0, 0], [0, 0]) == Ratio(None, None, Significance.NO_DIFFERENCE)
+    assert compare([0, 0], [7, 7]) == Ratio(None, None, Significance.WORSE)
 
 
 def test_a_ratio_of_positive_means_is_not_negative():

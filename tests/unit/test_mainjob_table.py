@@ -10,10 +10,10 @@ import pytest
 
 from pibooster.cli import main
 from pibooster.errors import PiBoosterError
-from pibooster_bench import mainjob
+from pibooster_bench.commands import mainjob
 from pibooster_bench.machines.system import Boot
 from pibooster_bench.results import Setup
-from pibooster_bench.run_folder import load_run
+from pibooster_bench.results.folder import load_run
 
 
 class FakeDomain:

@@ -20,7 +20,7 @@ from pibooster.errors import PiBoosterError
 from pibooster.paths import cache_dir
 
 COMMANDS = {
-    "run": ("pibooster_bench.mainjob", "boot stock and patched in the lab and compare them"),
+    "run": ("pibooster_bench.commands.mainjob", "boot stock and patched in the lab and compare them"),
     "build": ("pibooster.build.commands", "build stock and patched Xen and Linux"),
     "lab": ("pibooster.lab.commands", "run a command or a shell in an emulated Xen host"),
     "doctor": ("pibooster.host.commands.doctor", "measure whether this machine gains, and say the next step"),

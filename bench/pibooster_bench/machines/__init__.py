@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The two places where suites run: the lab, and the host that the command was started on."""
+"""Where suites run, the lab or a real host, and the loads and servers that run beside them."""

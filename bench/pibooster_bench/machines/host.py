@@ -9,18 +9,17 @@ import re
 import shlex
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster.host import facts, machine, toolstack
 from pibooster.target import LocalTarget, Target
-from pibooster_bench.groups import GROUPS, has_mitigations, iommu_mode
 from pibooster_bench.machines.guest import GuestTarget
-from pibooster_bench.machines.system import Boot, Machine, System, cpu_models, prepare_module
+from pibooster_bench.machines.system import Boot, Provider, System, cpu_models, prepare_module
 from pibooster_bench.results import Setup
-from pibooster_bench.suite import Suite
+from pibooster_bench.results.groups import GROUPS, has_mitigations, iommu_mode
 
 _IOMMUS = {"VT-d": "vtd", "AMD-Vi": "amd"}
 _NO_MITIGATIONS = re.compile(r"(^| )(spec-ctrl=(no|0|off|false)|no-spec-ctrl)( |$)")
@@ -87,7 +86,7 @@ class _HostSystem(System):
         yield self.options.peer
 
 
-class HostMachine(Machine):
+class HostMachine(Provider):
     def __init__(self, options: HostOptions, known: facts.Facts | None = None) -> None:
         self._options = options
         self._facts = known or facts.gather(machine.Machine())
@@ -142,16 +141,16 @@ class HostMachine(Machine):
             details={"xen-build": known.xen or "unknown", "flushes-from": "Xen's counters"},
         )
 
-    def refuses(self, suite: Suite, boot: Boot) -> str | None:
+    def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:
         if boot.platform.icount or boot.platform.adjust_lab:
             return "only the lab can count instructions; run it with --on lab"
         if boot.domain != self.domain:
             return f"this command measures {self.domain}; --guest chooses a DomU, from Dom0"
         if need := self._other_boot(boot):
             return f"{boot.group} needs another boot ({need}); run it there, and join the runs with `compare`"
-        if "disk" in suite.uses and not self._options.disk_dir:
+        if "disk" in uses and not self._options.disk_dir:
             return "needs --disk-dir"
-        if "peer" in suite.uses and not self._options.peer:
+        if "peer" in uses and not self._options.peer:
             return "needs --peer"
         return None
 

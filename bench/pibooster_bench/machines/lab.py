@@ -6,7 +6,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,11 +22,10 @@ from pibooster.lab import (
     guest_program,
 )
 from pibooster.paths import cache_dir
-from pibooster_bench.groups import GROUPS, Cache, has_mitigations, iommu_mode
-from pibooster_bench.machines.system import Boot, Machine, System, cpu_models, prepare_module
+from pibooster_bench.machines.services import service
+from pibooster_bench.machines.system import Boot, Provider, System, cpu_models, prepare_module
 from pibooster_bench.results import Setup
-from pibooster_bench.services import service
-from pibooster_bench.suite import Suite
+from pibooster_bench.results.groups import GROUPS, Cache, has_mitigations, iommu_mode
 
 _BROWSER_MB = 2560
 _XEN_AND_SPARE_MB = 256
@@ -89,7 +88,7 @@ class _LabSystem(System):
 
 
 @dataclass(frozen=True)
-class LabMachine(Machine):
+class LabMachine(Provider):
     xen_release: str = "4.17"
     iommu: str = "vtd"
     cpus: int = 1
@@ -97,10 +96,10 @@ class LabMachine(Machine):
     def __post_init__(self) -> None:
         LabConfig(xen_release=self.xen_release, iommu=self.iommu, cpus=self.cpus)  # checks them
 
-    def refuses(self, suite: Suite, boot: Boot) -> str | None:
+    def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:
         if boot.domain == "domu" and not GROUPS[boot.group].xen:
             return "there is no DomU without Xen"
-        if "path" in suite.settings:
+        if "installation" in uses:
             return "the lab's guests don't have your installation; run this on the host"
         return None
 

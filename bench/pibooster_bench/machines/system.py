@@ -6,7 +6,7 @@ from __future__ import annotations
 import re
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +18,23 @@ from pibooster.target import Target
 from pibooster_bench.results import Setup
 
 if TYPE_CHECKING:
-    from pibooster.lab import Lab
-    from pibooster_bench.suite import Platform, Suite
+    from pibooster.lab import Lab, LabConfig
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What a suite asks of a boot. Suites that ask the same share their boots."""
+
+    #: One guest nanosecond is one instruction. Only the lab has that.
+    icount: bool = False
+    #: The baseline boots the counters-only Xen, which tells the time spent in flushes.
+    xen_counters: bool = False
+    #: The DomU's disk and network are virtual ones, and no device is passed through.
+    virtual_io: bool = False
+    #: The measured domain's memory in the lab, if the default is too little.
+    memory_mb: int = 0
+    #: Changes the lab's configuration. The path is `System.host_dir`.
+    adjust_lab: Callable[[LabConfig, Path], LabConfig] | None = None
 
 
 @dataclass(frozen=True)
@@ -109,16 +124,16 @@ class System(ABC):
         self.target.put(f"/{ptcache.SYSFS}/cached_pages", b"0\n")
 
 
-class Machine(ABC):
-    """Provides systems."""
+class Provider(ABC):
+    """A machine that provides systems: the lab, or a real host."""
 
     #: The only domain and scenario on offer, on a machine that can't be booted at will.
     domain: str | None = None
     scenario: str | None = None
 
     @abstractmethod
-    def refuses(self, suite: Suite, boot: Boot) -> str | None:
-        """Say why a suite can't run in such a boot here, and what to do about it."""
+    def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:
+        """Say why a suite that `uses` these things can't run in such a boot here, and what to do."""
 
     @abstractmethod
     def boot(self, boot: Boot) -> AbstractContextManager[System]:

@@ -23,7 +23,7 @@ class FunctionCost:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Profile:
     """One workload. Every figure is per operation."""
 
     workload: str
@@ -58,7 +58,7 @@ class Summary:
         )
 
 
-def overview(summaries: Sequence[Summary]) -> Iterator[str]:
+def overview(summaries: Sequence[Profile]) -> Iterator[str]:
     """The workloads side by side."""
     first = summaries[0]
     rows = [("per operation", [s.workload for s in summaries])]
@@ -71,7 +71,7 @@ def overview(summaries: Sequence[Summary]) -> Iterator[str]:
         yield f"{label:<22}" + "".join(f"{cell:>14}" for cell in cells)
 
 
-def functions(summary: Summary, top: int, named: Sequence[str]) -> Iterator[str]:
+def functions(summary: Profile, top: int, named: Sequence[str]) -> Iterator[str]:
     """The `top` costliest functions with their chief callers, then the `named` ones with all of them."""
     total = sum(summary.layers.values())
     yield f"{summary.workload}: {summary.operations} operations"

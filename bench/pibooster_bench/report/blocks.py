@@ -5,14 +5,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from pibooster_bench.compare import Comparison, Row
+from pibooster_bench.analysis.compare import Comparison, Row
+from pibooster_bench.analysis.stats import Summary
+from pibooster_bench.analysis.tables import ABSENT, INTERVAL, Table, kind_title, mean_text, number, ratio_text
 from pibooster_bench.report.data import Data, subject
 from pibooster_bench.report.document import Block, Figure, Notice
 from pibooster_bench.report.paper import Pair
 from pibooster_bench.report.plots import Bar, Bars, Lines, draw
 from pibooster_bench.results import Kind
-from pibooster_bench.stats import Summary
-from pibooster_bench.tables import ABSENT, INTERVAL, Table, kind_title, mean_text, number, ratio_text
 
 BARS_NOTE = f"Lines on bars show the {INTERVAL} where there are repeats."
 

@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from pibooster_bench.groups import GROUPS
+from pibooster_bench.analysis.tables import ABSENT, INTERVAL, Table, comparison_tables
 from pibooster_bench.report import blocks, forks, macro, micro, paper, targets
 from pibooster_bench.report.data import Data, timelines
 from pibooster_bench.report.document import Block, Notice, Paragraph, Section
 from pibooster_bench.report.plots import Lines
 from pibooster_bench.results import Run, Step
+from pibooster_bench.results.groups import GROUPS
 from pibooster_bench.suites.catalog import CATALOG
-from pibooster_bench.tables import ABSENT, INTERVAL, Table, comparison_tables
 
 _MOST_ERROR_CHARACTERS = 300
 
@@ -72,7 +72,7 @@ def _targets(data: Data) -> Iterator[Block]:
             for index, finding in enumerate(target.findings(data))
         ]
         counts = Counter(row[-1] for row in rows)
-        tally = ", ".join(f"{counts[status]} {status}" for status in targets.Status if counts[status])
+        tally = ", ".join(f"{counts[status]} {status}" for status in targets.Outcome if counts[status])
         yield Table(f"{title}: {tally}", ("Target", "Where", "Measured", "Status"), rows)
 
 

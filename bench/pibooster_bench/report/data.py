@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from pibooster_bench.compare import Comparison, compare
-from pibooster_bench.dataset import experiments
+from pibooster_bench.analysis.compare import Comparison, compare
+from pibooster_bench.analysis.dataset import experiments
 from pibooster_bench.results import Group, Run, Step
 
 MIB = 1 << 20
@@ -31,7 +31,7 @@ def subject(comparison: Comparison) -> str | None:
     return next(iter([*preferred, *reversed(others)]), None)
 
 
-class Interval(NamedTuple):
+class Span(NamedTuple):
     start: float
     end: float
     value: float
@@ -54,13 +54,11 @@ class Timeline:
             (s.time, s.value) for s in self.step.samples if s.metric == metric and s.time is not None
         )
 
-    def intervals(self, metric: str, since: float = 0) -> list[Interval]:
+    def intervals(self, metric: str, since: float = 0) -> list[Span]:
         """The intervals of a count that lie wholly after `since`."""
         points = [(0.0, 0.0), *self.points(metric)]
         return [
-            Interval(start, end, value)
-            for (start, _), (end, value) in pairwise(points)
-            if since <= start < end
+            Span(start, end, value) for (start, _), (end, value) in pairwise(points) if since <= start < end
         ]
 
     def total(self, metric: str, since: float = 0) -> float:

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pibooster_bench.tables import Table
+from pibooster_bench.analysis.tables import Table
 
 
 @dataclass(frozen=True)

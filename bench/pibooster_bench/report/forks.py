@@ -5,14 +5,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pibooster_bench.compare import Comparison, Row
-from pibooster_bench.dataset import is_native
-from pibooster_bench.groups import RELAXED
+from pibooster_bench.analysis.compare import Comparison, Row
+from pibooster_bench.analysis.dataset import is_native
+from pibooster_bench.analysis.tables import ABSENT, Table, kind_title, number, ratio_text
 from pibooster_bench.report import blocks
 from pibooster_bench.report.data import Data
 from pibooster_bench.report.document import Block, Paragraph
 from pibooster_bench.results import Group, Kind
-from pibooster_bench.tables import ABSENT, Table, kind_title, number, ratio_text
+from pibooster_bench.results.groups import RELAXED
 
 SUITE = "forkcost"
 _MEANS = (Group.NATIVE, Group.BASELINE, Group.CACHE, Group.FASTPATHS, Group.PATCHED)

@@ -5,13 +5,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from pibooster_bench.compare import Row
-from pibooster_bench.groups import RELAXED
+from pibooster_bench.analysis.compare import Row
+from pibooster_bench.analysis.tables import Table, kind_title, mean_text, ratio_text
 from pibooster_bench.report import blocks, paper
 from pibooster_bench.report.data import Data
 from pibooster_bench.report.document import Block, Paragraph
 from pibooster_bench.results import Group, Kind
-from pibooster_bench.tables import Table, kind_title, mean_text, ratio_text
+from pibooster_bench.results.groups import RELAXED
 
 
 def _with_twins(*suites: str) -> list[str]:

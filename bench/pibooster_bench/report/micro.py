@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from statistics import fmean
 
 from pibooster.host.ptcache import PAGE_BYTES
-from pibooster_bench.compare import Comparison
+from pibooster_bench.analysis.compare import Comparison
+from pibooster_bench.analysis.tables import ABSENT, Table, number
 from pibooster_bench.report import blocks, paper
 from pibooster_bench.report.data import MIB, Data, Timeline, timelines
 from pibooster_bench.report.document import Block, Paragraph
 from pibooster_bench.report.plots import Lines, Point
-from pibooster_bench.tables import ABSENT, Table, number
 
 _LEVELS = ("pgd", "pud", "pmd", "pte")
 

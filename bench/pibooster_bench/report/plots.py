@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter
 
-from pibooster_bench.tables import printable
+from pibooster_bench.analysis.tables import printable
 
 _STYLE: dict[str, Any] = {
     "svg.hashsalt": "pibooster",  # element ids are random otherwise

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import jinja2
 
+from pibooster_bench.analysis.tables import Table, printable
 from pibooster_bench.report.document import Block, Figure, Notice, Paragraph, Section
-from pibooster_bench.tables import Table, printable
 
 HTML_FILE = "report.html"
 MARKDOWN_FILE = "report.md"

@@ -8,16 +8,16 @@ from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
 
-from pibooster_bench import stats
-from pibooster_bench.compare import Comparison
-from pibooster_bench.groups import NATIVE_PATCHED, SCENARIOS
+from pibooster_bench.analysis import stats
+from pibooster_bench.analysis.compare import Comparison
+from pibooster_bench.analysis.stats import Ratio, Significance, Summary
+from pibooster_bench.analysis.tables import number, ratio_text
 from pibooster_bench.report import forks
 from pibooster_bench.report.blocks import percent
 from pibooster_bench.report.data import MIB, Data, Timeline, timelines
 from pibooster_bench.results import Better, Group, Kind
-from pibooster_bench.stats import Ratio, Summary, Verdict
+from pibooster_bench.results.groups import NATIVE_PATCHED, SCENARIOS
 from pibooster_bench.suites.catalog import SETS
-from pibooster_bench.tables import number, ratio_text
 
 _REFILL_PAGES = 64
 _IDLE_SECONDS = 12 * 60
@@ -25,7 +25,7 @@ _FULL_MINUTES = 30
 _FLUSH_RATE_GROUPS = (Group.BASELINE, Group.OFF, Group.PRE, Group.DYN)
 
 
-class Status(StrEnum):
+class Outcome(StrEnum):
     MET = "met"
     MISSED = "missed"
     NOT_MEASURED = "not measured"
@@ -39,11 +39,11 @@ class Finding(NamedTuple):
     met: bool | None
 
     @property
-    def status(self) -> Status:
-        return Status.NOT_MEASURED if self.met is None else Status.MET if self.met else Status.MISSED
+    def status(self) -> Outcome:
+        return Outcome.NOT_MEASURED if self.met is None else Outcome.MET if self.met else Outcome.MISSED
 
 
-class Target(NamedTuple):
+class Goal(NamedTuple):
     text: str
     check: Callable[[Data], Iterable[Finding]]
 
@@ -121,7 +121,7 @@ def _idle(data: Data) -> Iterator[Finding]:
 
 
 def _no_worse(where: str, ratio: Ratio, remark: str = "") -> Finding:
-    met = None if ratio.verdict is Verdict.UNTESTED else ratio.verdict is not Verdict.WORSE
+    met = None if ratio.verdict is Significance.UNTESTED else ratio.verdict is not Significance.WORSE
     return Finding(where, f"{ratio_text(ratio)}, {ratio.verdict}{remark}", met)
 
 
@@ -132,7 +132,9 @@ def _instructions(data: Data) -> Iterator[Finding]:
             worse = [
                 f"{row.measure.label} {ratio.value:.3f}×"
                 for row in comparison.rows_of(Kind.INSTRUCTIONS)
-                if (ratio := row.ratios.get(Group.PATCHED)) and ratio.verdict is Verdict.WORSE and ratio.value
+                if (ratio := row.ratios.get(Group.PATCHED))
+                and ratio.verdict is Significance.WORSE
+                and ratio.value
             ]
             remark = f"; worse alone: {', '.join(worse)}" if worse else ""
             yield _no_worse(comparison.experiment.title, mean, remark)
@@ -154,7 +156,7 @@ def _fork_limit(metric: str, over: str, limit: float, data: Data) -> Iterator[Fi
             low, high = ratio.interval or (ratio.value, ratio.value)
             remark = (
                 ", one sample"
-                if ratio.verdict is Verdict.UNTESTED
+                if ratio.verdict is Significance.UNTESTED
                 else ", within noise" * (low <= limit < high)
             )
             finding = Finding(experiment.conditions, ratio_text(ratio) + remark, ratio.value <= limit)
@@ -190,20 +192,20 @@ def _native(data: Data) -> Iterator[Finding]:
             yield _no_worse("no Xen", mean)
 
 
-def _limit(text: str, metric: str, limit: float, over: str = Group.BASELINE) -> Target:
+def _limit(text: str, metric: str, limit: float, over: str = Group.BASELINE) -> Goal:
     name = "stock" if over == Group.BASELINE else over
-    return Target(f"{text} at most {limit:g}× {name}", partial(_fork_limit, metric, over, limit))
+    return Goal(f"{text} at most {limit:g}× {name}", partial(_fork_limit, metric, over, limit))
 
 
 CACHE_TARGETS = (
-    Target("All four flush-rate groups ran for the paper's thirty minutes under Firefox", _full_length),
-    Target("At least 99 % fewer flushes under Firefox from the second round on", _warm_flushes),
-    Target("No flushes within 10 s of the switch, under a steady process load", _switch),
-    Target("Under Firefox, dyn stays at pre's level (within 1 % of the baseline's rate)", _dyn_joins_pre),
-    Target("Misses under 0.1 % after the first round", _misses),
-    Target("The cache's peak within 1.25× the peak of tables in use, plus one refill a CPU", _peak),
-    Target("The cache at 1 MiB or less after twelve idle minutes", _idle),
-    Target("No suite significantly worse than stock in instructions (geometric mean)", _instructions),
+    Goal("All four flush-rate groups ran for the paper's thirty minutes under Firefox", _full_length),
+    Goal("At least 99 % fewer flushes under Firefox from the second round on", _warm_flushes),
+    Goal("No flushes within 10 s of the switch, under a steady process load", _switch),
+    Goal("Under Firefox, dyn stays at pre's level (within 1 % of the baseline's rate)", _dyn_joins_pre),
+    Goal("Misses under 0.1 % after the first round", _misses),
+    Goal("The cache's peak within 1.25× the peak of tables in use, plus one refill a CPU", _peak),
+    Goal("The cache at 1 MiB or less after twelve idle minutes", _idle),
+    Goal("No suite significantly worse than stock in instructions (geometric mean)", _instructions),
 )
 FORK_TARGETS = (
     _limit("fork+exit: instructions", "fork+exit.instructions", 0.5),
@@ -212,9 +214,9 @@ FORK_TARGETS = (
     _limit("fork with 64 MiB dirty: instructions", "fork-64m.instructions", 0.4),
     _limit("fork+exit: hypercalls", "fork+exit.hypercalls", 0.33),
     _limit("fork+exit: CPU TLB flushes", "fork+exit.tlb-flushes", 0.6),
-    Target("The cost of a page doesn't grow from a heap of 64 MiB to 640 MiB", _per_page),
-    Target("Dense tables get no slower", _dense),
-    Target("Native Linux gets no slower", _native),
+    Goal("The cost of a page doesn't grow from a heap of 64 MiB to 640 MiB", _per_page),
+    Goal("Dense tables get no slower", _dense),
+    Goal("Native Linux gets no slower", _native),
 )
 FORK_AIMS = (
     _limit("fork+exit: instructions", "fork+exit.instructions", 1.5, Group.NATIVE),

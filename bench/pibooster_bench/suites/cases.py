@@ -11,8 +11,8 @@ from pathlib import Path
 
 from pibooster.errors import PiBoosterError
 from pibooster.target import Command, Result
-from pibooster_bench.groups import GROUPS
 from pibooster_bench.results import Better, Group, Kind, Sample, StepKey
+from pibooster_bench.results.groups import GROUPS
 from pibooster_bench.suite import Context, Load, Setting, Suite, Value
 
 #: Far more than any case needs; it only keeps a hang from lasting for ever.

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 
 from pibooster.errors import PiBoosterError
 from pibooster.host.ptcache import PAGE_BYTES
-from pibooster_bench.groups import GROUPS, Cache
-from pibooster_bench.load import process_load, stress
+from pibooster_bench.machines.load import process_load, stress
 from pibooster_bench.results import Better, Group, Kind, Sample, StepKey
+from pibooster_bench.results.groups import GROUPS, Cache
 from pibooster_bench.suite import Context, Load, Setting, Suite
 from pibooster_bench.suites.series import Series, marker, require_flushes
 

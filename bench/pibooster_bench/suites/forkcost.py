@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pibooster import build
-from pibooster_bench.groups import GROUPS, NATIVE_PATCHED, RELAXED, iommu_mode
 from pibooster_bench.profile import probe
 from pibooster_bench.profile.symbols import Symbols
 from pibooster_bench.profile.workloads import SOURCE, Workload
 from pibooster_bench.results import Group, Kind, Sample, StepKey
+from pibooster_bench.results.groups import GROUPS, NATIVE_PATCHED, RELAXED, iommu_mode
 from pibooster_bench.suite import Context, Platform, Setting, Suite
 
 _CASES = {

@@ -7,7 +7,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from pibooster_bench.load import process_load, stress
+from pibooster_bench.machines.load import process_load, stress
 from pibooster_bench.results import Better, Group, Kind, Sample
 from pibooster_bench.suite import Context, Platform, Setting, Suite
 from pibooster_bench.suites import fio

@@ -47,6 +47,7 @@ def _suite(year: int, tool: str, benchmarks: str) -> Suite:
         lambda context: _run(context, tool),
         load=Load.BUSY,
         repeats=Setting(1, 1, "boots per group"),
+        uses=("installation",),
         settings={
             "path": Setting("", "", "the installation's top folder, on the measured domain"),
             "config": Setting("default", "default", "the SPEC configuration file"),

@@ -6,8 +6,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pibooster_bench.groups import RELAXED
 from pibooster_bench.results import Group, Sample
+from pibooster_bench.results.groups import RELAXED
 from pibooster_bench.suite import Context, Platform, Setting, Suite
 from pibooster_bench.suites import fio, netperf
 from pibooster_bench.suites.cases import ROUNDS, run_cases, with_instruction_twin

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from pibooster.errors import PiBoosterError
 from pibooster.target import Result
+from pibooster_bench.machines.services import service
 from pibooster_bench.results import Sample
-from pibooster_bench.services import service
 from pibooster_bench.suite import Context, Load, Setting, Suite
 from pibooster_bench.suites.cases import ROUNDS, Case, Reading, find_number, run_cases, with_instruction_twin
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from pibooster.errors import PiBoosterError
 from pibooster_stress.bidi import BidiError, Connection, DisconnectedError
-from pibooster_stress.run import KILL_SECONDS, Run
+from pibooster_stress.run import KILL_SECONDS, StressRun
 from pibooster_stress.throttle import Throttle
 
 _LOOK_SECONDS = 0.1
@@ -25,7 +25,12 @@ class Browser:
     """A started Firefox. close() kills whatever is left of it."""
 
     def __init__(
-        self, run: Run, command: Sequence[str], environment: Mapping[str, str], profile: Path, timeout: float
+        self,
+        run: StressRun,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        profile: Path,
+        timeout: float,
     ) -> None:
         self._run = run
         self._timeout = timeout

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Callable
 
 from pibooster.errors import PiBoosterError
-from pibooster_stress.run import KILL_SECONDS, Load, Run
+from pibooster_stress.run import KILL_SECONDS, StressLoad, StressRun
 
 # A shell makes the processes, because forking Python would mostly measure the copying of its heap.
 # Each script takes one order a line, and answers with an empty line.
@@ -28,7 +28,7 @@ _MAP_NORESERVE = 0x4000
 _STRIDE_BYTES = 64 * 2**20
 
 
-class _PacedLoad(Load):
+class _PacedLoad(StressLoad):
     def __init__(self, name: str, count: int | None, rate: float | None, width: int) -> None:
         self.name = name
         self._count = count or math.inf
@@ -36,7 +36,7 @@ class _PacedLoad(Load):
         self._width = width
         self._done = 0
 
-    def _repeat(self, run: Run, step: Callable[[int], None], batch: int = 1) -> None:
+    def _repeat(self, run: StressRun, step: Callable[[int], None], batch: int = 1) -> None:
         """Call `step` with the number of operations to do, until a limit is reached."""
         start = run.elapsed()
         while self._done < self._count and run.remaining() > 0:
@@ -54,7 +54,7 @@ class _PacedLoad(Load):
 class ProcessLoad(_PacedLoad):
     """fork, exec and burst. An operation is one process."""
 
-    def drive(self, run: Run) -> None:
+    def drive(self, run: StressRun) -> None:
         pipe = subprocess.PIPE
         command = ("/bin/sh", "-c", _SCRIPTS[self.name])
         # A session of its own keeps Ctrl-C from reaching the shell before us.
@@ -67,7 +67,7 @@ class ProcessLoad(_PacedLoad):
             finally:
                 run.census.kill(KILL_SECONDS)
 
-    def _step(self, run: Run, shell: subprocess.Popen[bytes], size: int) -> None:
+    def _step(self, run: StressRun, shell: subprocess.Popen[bytes], size: int) -> None:
         self._order(run, shell, b"%d\n" % size)
         if run.memory.due():
             run.census.update()
@@ -76,7 +76,7 @@ class ProcessLoad(_PacedLoad):
             self._order(run, shell, b"\n" * size)
         self._done += size
 
-    def _order(self, run: Run, shell: subprocess.Popen[bytes], order: bytes) -> None:
+    def _order(self, run: StressRun, shell: subprocess.Popen[bytes], order: bytes) -> None:
         assert shell.stdin and shell.stdout
         answer = b""
         try:
@@ -95,17 +95,17 @@ class ProcessLoad(_PacedLoad):
                 "check free memory and `ulimit -u`, or lower --width"
             )
 
-    def processes(self, run: Run) -> tuple[int, int]:
+    def processes(self, run: StressRun) -> tuple[int, int]:
         return self._done, self._done
 
 
 class MmapLoad(_PacedLoad):
     """Page tables made and freed inside one process. An operation is one sparse mapping."""
 
-    def drive(self, run: Run) -> None:
+    def drive(self, run: StressRun) -> None:
         self._repeat(run, lambda _size: self._step(run))
 
-    def _step(self, run: Run) -> None:
+    def _step(self, run: StressRun) -> None:
         size = self._width * _STRIDE_BYTES
         try:
             area = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
@@ -122,5 +122,5 @@ class MmapLoad(_PacedLoad):
                 run.memory.sample((os.getpid(),))
         self._done += 1
 
-    def processes(self, run: Run) -> tuple[int, int]:
+    def processes(self, run: StressRun) -> tuple[int, int]:
         return 0, 0

@@ -7,7 +7,7 @@ import math
 from pibooster.arguments import non_negative_number, positive_int, positive_number
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster_stress.browserless import MmapLoad, ProcessLoad
-from pibooster_stress.run import Load, Run
+from pibooster_stress.run import StressLoad, StressRun
 
 _ROUND_SECONDS = 300.0
 _TAB_INTERVAL = 1.0
@@ -93,17 +93,17 @@ def run(args: argparse.Namespace) -> int:
             loads = ", ".join(load for load, options in _OPTIONS.items() if option in options)
             raise UsageError(f"--{option.replace('_', '-')} does not apply to {args.load}, only to {loads}")
     load = _firefox(args) if args.load == "firefox" else _browserless(args)
-    return Run(args.duration, as_json=args.json).execute(load)
+    return StressRun(args.duration, as_json=args.json).execute(load)
 
 
-def _browserless(args: argparse.Namespace) -> Load:
+def _browserless(args: argparse.Namespace) -> StressLoad:
     width = args.width or _WIDTH
     if width > _MAX_WIDTH:
         raise UsageError(f"--width can be {_MAX_WIDTH} at most")
     return (MmapLoad if args.load == "mmap" else ProcessLoad)(args.load, args.count, args.rate, width)
 
 
-def _firefox(args: argparse.Namespace) -> Load:
+def _firefox(args: argparse.Namespace) -> StressLoad:
     # Imported here, so that the browserless loads start fast and need no websocket library.
     try:
         from pibooster_stress.firefox import FirefoxLoad, Pace

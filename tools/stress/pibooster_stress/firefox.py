@@ -12,7 +12,7 @@ from pathlib import Path
 from pibooster.errors import PiBoosterError
 from pibooster_stress import profile
 from pibooster_stress.browser import Browser
-from pibooster_stress.run import Load, Run
+from pibooster_stress.run import StressLoad, StressRun
 from pibooster_stress.sites import Sites
 
 
@@ -27,7 +27,7 @@ class Pace:
     open_tabs: int
 
 
-class FirefoxLoad(Load):
+class FirefoxLoad(StressLoad):
     name = "firefox"
 
     def __init__(
@@ -43,14 +43,14 @@ class FirefoxLoad(Load):
         self._rounds = 0
         self._tabs = 0
 
-    def drive(self, run: Run) -> None:
+    def drive(self, run: StressRun) -> None:
         with tempfile.TemporaryDirectory(prefix="pibooster-stress-") as home, Sites() as sites:
             folder = profile.create(Path(home), sites.port, self._timeout, desktop=self._desktop)
             environment = profile.environment(Path(home), desktop=self._desktop, sandbox=self._sandbox)
             while self._rounds < self._pace.rounds and run.remaining() > 0:
                 self._round(run, sites, folder, environment)
 
-    def _round(self, run: Run, sites: Sites, folder: Path, environment: dict[str, str]) -> None:
+    def _round(self, run: StressRun, sites: Sites, folder: Path, environment: dict[str, str]) -> None:
         number = self._rounds + 1
         start, tabs, created, exited = run.elapsed(), self._tabs, run.census.created, run.census.exited
         run.emit("round_start", round=number)
@@ -71,7 +71,7 @@ class FirefoxLoad(Load):
             memory_peak_bytes=run.memory.take_recent_peak(),
         )
 
-    def _open_tabs(self, run: Run, browser: Browser, sites: Sites, end: float) -> None:
+    def _open_tabs(self, run: StressRun, browser: Browser, sites: Sites, end: float) -> None:
         """Open tabs until a limit is reached; at least one, however long the start took."""
         tabs: collections.deque[str] = collections.deque()
         opened = 0
@@ -89,7 +89,7 @@ class FirefoxLoad(Load):
             if run.elapsed() >= end or run.remaining() <= 0:
                 return
 
-    def processes(self, run: Run) -> tuple[int, int]:
+    def processes(self, run: StressRun) -> tuple[int, int]:
         return run.census.created, run.census.exited
 
     def totals(self, seconds: float) -> dict[str, float]:

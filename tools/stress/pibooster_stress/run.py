@@ -20,15 +20,15 @@ class Interrupted(Exception):
     """A signal has asked the run to stop."""
 
 
-class Load(ABC):
+class StressLoad(ABC):
     name: str
 
     @abstractmethod
-    def drive(self, run: "Run") -> None:
+    def drive(self, run: "StressRun") -> None:
         """Work until a limit is reached. Leave no process or file behind, however this ends."""
 
     @abstractmethod
-    def processes(self, run: "Run") -> tuple[int, int]:
+    def processes(self, run: "StressRun") -> tuple[int, int]:
         """Return how many processes were created, and how many exited."""
 
     @abstractmethod
@@ -36,7 +36,7 @@ class Load(ABC):
         """Return the summary's fields that are this load's own."""
 
 
-class Run:
+class StressRun:
     """One run of a load.
 
     A signal only sets a flag, and wait() raises it. So the load is interrupted
@@ -69,7 +69,7 @@ class Run:
             raise Interrupted
         return descriptor in readable
 
-    def execute(self, load: Load) -> int:
+    def execute(self, load: StressLoad) -> int:
         """Drive the load, print the summary however it ends, and return the exit status."""
         adopt_orphans()
         signal.set_wakeup_fd(self._wakeup_writer)
@@ -90,7 +90,7 @@ class Run:
     def _note_signal(self, number: int, _frame: object) -> None:
         self._signal = self._signal or number
 
-    def _summarise(self, load: Load, stopped_by: str) -> None:
+    def _summarise(self, load: StressLoad, stopped_by: str) -> None:
         seconds = self.elapsed()
         created, exited = load.processes(self)
         self.emit(

@@ -18,14 +18,14 @@ from pibooster.arguments import positive_int
 from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
 from pibooster.build.steps import note, warn
 from pibooster.lab import Domain, DomuConfig, Lab, LabConfig
+from pibooster_bench.analysis.tables import ABSENT, Table, as_text, number
 from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.machines.system import Boot
 from pibooster_bench.report import plots
 from pibooster_bench.results import Group, Kind, Sample, Setup, StepKey
-from pibooster_bench.run_folder import RUNS_DIR, RunWriter, new_run_path
+from pibooster_bench.results.folder import RUNS_DIR, RunWriter, new_run_path
 from pibooster_bench.suite import Platform
 from pibooster_bench.suites import lmbench
-from pibooster_bench.tables import ABSENT, Table, as_text, number
 
 SUITE = "main"
 PLOT = "flush-rate.svg"

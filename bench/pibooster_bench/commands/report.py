@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pibooster.errors import PiBoosterError, UsageError
-from pibooster_bench.dataset import load_folders
+from pibooster_bench.analysis.dataset import load_folders
 from pibooster_bench.report import render
 from pibooster_bench.report.contents import build_report
 

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from pibooster.errors import PiBoosterError
-from pibooster_bench.groups import GROUPS, RELAXED, Cache, iommu_mode
-from pibooster_bench.load import Stress, stress
-from pibooster_bench.machines.system import Boot, Machine, System
-from pibooster_bench.plan import Plan
+from pibooster_bench.machines.load import Stress, stress
+from pibooster_bench.machines.system import Boot, Provider, System
 from pibooster_bench.results import Sample, Setup, StepKey
-from pibooster_bench.run_folder import RunWriter
+from pibooster_bench.results.folder import RunWriter
+from pibooster_bench.results.groups import GROUPS, RELAXED, Cache, iommu_mode
+from pibooster_bench.running.plan import Plan
 from pibooster_bench.suite import Context, Load, Suite
 
 
@@ -29,7 +29,7 @@ class Runner:
         self,
         plan: Plan,
         catalog: Mapping[str, Suite],
-        machine: Machine,
+        machine: Provider,
         writer: RunWriter,
         say: Callable[[str], None],
     ) -> None:
@@ -54,7 +54,7 @@ class Runner:
 
     def _can_run(self, key: StepKey, boot: Boot) -> bool:
         # A host may have been rebooted into something else since the plan was made.
-        reason = self._machine.refuses(self._catalog[key.suite], boot)
+        reason = self._machine.refuses(boot, self._catalog[key.suite].uses)
         if reason:
             self._say(f"{_label(key)}: skipped: {reason}")
         return not reason

@@ -17,7 +17,7 @@ from pibooster.errors import UsageError
 from pibooster.lab import Lab, LabConfig, guest_program
 from pibooster.lab.commands import add_software_options
 from pibooster_bench.profile import probe, summary
-from pibooster_bench.profile.summary import Summary
+from pibooster_bench.profile.summary import Profile
 from pibooster_bench.profile.symbols import Symbols
 from pibooster_bench.profile.workloads import SOURCE, Workload
 
@@ -75,7 +75,7 @@ def _symbols(args: argparse.Namespace) -> Symbols:
     return Symbols.load(vmlinux, xen_syms)
 
 
-def _measure(config: LabConfig, workloads: Sequence[Workload], symbols: Symbols | None) -> Iterator[Summary]:
+def _measure(config: LabConfig, workloads: Sequence[Workload], symbols: Symbols | None) -> Iterator[Profile]:
     with tempfile.TemporaryDirectory(prefix="pibooster-profile-") as name:
         directory = Path(name)
         with Lab(probe.with_probe(config, directory) if symbols else config) as lab:
@@ -85,9 +85,9 @@ def _measure(config: LabConfig, workloads: Sequence[Workload], symbols: Symbols 
                 operations = workload.count * workload.processes
                 if symbols:
                     counts = probe.take_counts(directory, symbols)
-                    yield Summary.of(workload.name, operations, instructions, counts)
+                    yield Profile.of(workload.name, operations, instructions, counts)
                 else:
-                    yield Summary(workload.name, operations, instructions)
+                    yield Profile(workload.name, operations, instructions)
             for problem in lab.log_problems():
                 print(f"pibooster: warning: {lab.serial_log} says: {problem}", file=sys.stderr)
 

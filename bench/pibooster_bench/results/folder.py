@@ -19,7 +19,7 @@ from types import TracebackType
 from typing import Any, BinaryIO, Self
 
 from pibooster.errors import PiBoosterError
-from pibooster_bench.results import Run, Sample, Setup, Step, StepKey
+from pibooster_bench.results.model import Run, Sample, Setup, Step, StepKey
 
 FORMAT_NAME = "pibooster-run"
 FORMAT_VERSION = 1

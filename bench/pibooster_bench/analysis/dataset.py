@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pibooster_bench.groups import GROUPS
 from pibooster_bench.readers import read_file
 from pibooster_bench.results import Group, Run, Setup, Step, StepKey
-from pibooster_bench.run_folder import HEADER_FILE, STEPS_FILE, find_runs, is_run, load_run
+from pibooster_bench.results.folder import HEADER_FILE, STEPS_FILE, find_runs, is_run, load_run
+from pibooster_bench.results.groups import GROUPS
 
 ANY = ""  # the domain and scenario of a foreign file, which doesn't record them
 

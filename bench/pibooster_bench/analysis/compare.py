@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from pibooster_bench import setups, stats
-from pibooster_bench.dataset import Experiment
+from pibooster_bench.analysis import setups, stats
+from pibooster_bench.analysis.dataset import Experiment
+from pibooster_bench.analysis.stats import Ratio, Significance, Summary
 from pibooster_bench.results import Better, Group, Kind, Sample, Step
-from pibooster_bench.stats import Ratio, Summary, Verdict
 
 
 class Measure(NamedTuple):
@@ -88,8 +88,8 @@ class Comparison:
         mean = stats.geometric_mean_cost(
             [(row.summaries[over], row.summaries[group], row.measure.better) for row, _ in ratios]
         )
-        if any(ratio.verdict is Verdict.UNTESTED for _, ratio in ratios):
-            return Ratio(mean.value, None, Verdict.UNTESTED)
+        if any(ratio.verdict is Significance.UNTESTED for _, ratio in ratios):
+            return Ratio(mean.value, None, Significance.UNTESTED)
         return mean
 
 
@@ -109,7 +109,7 @@ def _ratio(baseline: Summary, new: Summary, measure: Measure) -> Ratio:
     ratio = stats.ratio(baseline, new, measure.better)
     # A count can repeat exactly. Times that do were rounded, and their noise is unknown.
     rounded = measure.kind is Kind.WALL_TIME and baseline.squared_error == new.squared_error == 0
-    return Ratio(ratio.value, None, Verdict.UNTESTED) if rounded else ratio
+    return Ratio(ratio.value, None, Significance.UNTESTED) if rounded else ratio
 
 
 def _independent_values(steps: Sequence[Step]) -> dict[Measure, list[float]]:

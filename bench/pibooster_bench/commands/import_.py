@@ -6,9 +6,9 @@ import json
 import sys
 from pathlib import Path
 
+from pibooster_bench.analysis.tables import Table, as_text, printable
 from pibooster_bench.readers import Imported, read_file
-from pibooster_bench.run_folder import FORMAT_VERSION, sample_record
-from pibooster_bench.tables import Table, as_text, printable
+from pibooster_bench.results.folder import FORMAT_VERSION, sample_record
 
 
 def register(parser: argparse.ArgumentParser) -> None:

@@ -6,9 +6,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from pibooster_bench.dataset import ANY, Experiment, is_native
-from pibooster_bench.groups import RELAXED
+from pibooster_bench.analysis.dataset import ANY, Experiment, is_native
 from pibooster_bench.results import Step
+from pibooster_bench.results.groups import RELAXED
 
 # Boot parameters that make a group what it is, or that change from boot to boot and affect nothing.
 _IGNORED_PARAMETERS = {"xen_ptcache", "xen_pv_fastpath", "pv-fastpath", "BOOT_IMAGE", "placeholder"}

@@ -14,13 +14,13 @@ from typing import Any
 from pibooster.arguments import positive_int
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster.host.machine import Machine as LocalMachine
-from pibooster_bench.groups import DOMAINS, GROUPS, SCENARIOS
-from pibooster_bench.load import BUSY_STATES
 from pibooster_bench.machines.host import HostMachine, HostOptions
-from pibooster_bench.machines.system import Machine
-from pibooster_bench.plan import BUSY, Plan, Selection, all_settings, make_plan
-from pibooster_bench.run_folder import RUNS_DIR, RunWriter, new_run_path
-from pibooster_bench.runner import Runner
+from pibooster_bench.machines.load import BUSY_STATES
+from pibooster_bench.machines.system import Provider
+from pibooster_bench.results.folder import RUNS_DIR, RunWriter, new_run_path
+from pibooster_bench.results.groups import DOMAINS, GROUPS, SCENARIOS
+from pibooster_bench.running.plan import BUSY, Plan, Selection, all_settings, make_plan
+from pibooster_bench.running.runner import Runner
 from pibooster_bench.suite import PROFILES
 from pibooster_bench.suites.catalog import CATALOG, SETS
 
@@ -115,7 +115,7 @@ def _site(args: argparse.Namespace) -> dict[str, Any]:
     return {"on": where, "options": given}
 
 
-def _machine(site: Mapping[str, Any]) -> Machine:
+def _machine(site: Mapping[str, Any]) -> Provider:
     if site["on"] == "host":
         return HostMachine(HostOptions(**site["options"]))
     # A real host needs none of the lab's libraries.
@@ -192,7 +192,7 @@ def _resume(args: argparse.Namespace) -> int:
         return _carry_out(plan, _machine(writer.plan), writer)
 
 
-def _carry_out(plan: Plan, machine: Machine, writer: RunWriter) -> int:
+def _carry_out(plan: Plan, machine: Provider, writer: RunWriter) -> int:
     path = shlex.quote(str(writer.path))
     resume = f"`pibooster bench run --resume {path}`"
     _say(f"Results go to {writer.path}")

@@ -8,13 +8,19 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pibooster.errors import PiBoosterError, UsageError
-from pibooster_bench.groups import GROUPS, RELAXED
-from pibooster_bench.load import BUSY_SETTINGS, BusyState
-from pibooster_bench.machines.system import Boot, Machine
+from pibooster_bench.machines.load import BUSY_STATES, BusyState
+from pibooster_bench.machines.system import Boot, Provider
 from pibooster_bench.results import StepKey
+from pibooster_bench.results.groups import GROUPS, RELAXED
 from pibooster_bench.suite import Load, Setting, Suite, Value
 
 BUSY = "busy"  # the busy state's settings are named like a suite's
+BUSY_SETTINGS = {
+    "state": Setting("process", "firefox", "the background load", choices=BUSY_STATES),
+    "process-rate": Setting(9, 9, "processes a second in the browserless load; the paper's Firefox made 9"),
+    "round-seconds": Setting(60, 300, "from one start of Firefox to the next"),
+    "lead-in": Setting(2, 300, "seconds of load before a benchmark starts and dyn switches", minimum=0),
+}
 DURATION = "seconds"  # the setting that --duration overrides, in each suite that has it
 
 
@@ -87,7 +93,9 @@ class Plan:
         return [(batch[1], batches[batch]) for batch in sorted(batches, key=order)]
 
 
-def make_plan(selection: Selection, catalog: Mapping[str, Suite], machine: Machine) -> tuple[Plan, list[str]]:
+def make_plan(
+    selection: Selection, catalog: Mapping[str, Suite], machine: Provider
+) -> tuple[Plan, list[str]]:
     """The plan, and a line for each thing that was left out of it."""
     settings = _settings(selection, catalog)
     steps: list[StepKey] = []
@@ -104,7 +112,7 @@ def make_plan(selection: Selection, catalog: Mapping[str, Suite], machine: Machi
             continue
         for key in _variants(suite, selection, machine):
             boot = Boot(key.group, key.domain, key.scenario, suite.platform)
-            if reason := suite.excludes(key) or machine.refuses(suite, boot):
+            if reason := suite.excludes(key) or machine.refuses(boot, suite.uses):
                 left_out.append(f"{suite.name}: {reason}")
                 continue
             steps += (
@@ -116,7 +124,7 @@ def make_plan(selection: Selection, catalog: Mapping[str, Suite], machine: Machi
     return plan, list(dict.fromkeys(left_out))
 
 
-def _variants(suite: Suite, selection: Selection, machine: Machine) -> Iterator[StepKey]:
+def _variants(suite: Suite, selection: Selection, machine: Provider) -> Iterator[StepKey]:
     domains = selection.domains or ((machine.domain,) if machine.domain else suite.domains)
     scenarios = selection.scenarios or ((machine.scenario,) if machine.scenario else suite.scenarios)
     keys = (

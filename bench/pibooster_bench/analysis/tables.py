@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pibooster_bench.compare import Comparison
+from pibooster_bench.analysis.compare import Comparison
+from pibooster_bench.analysis.stats import CONFIDENCE, Ratio, Summary
 from pibooster_bench.results import Kind
-from pibooster_bench.stats import CONFIDENCE, Ratio, Summary
 
 ABSENT = "-"
 INTERVAL = f"{CONFIDENCE:.0%} interval"

@@ -13,15 +13,8 @@ from typing import Any
 from pibooster.errors import PiBoosterError
 from pibooster.target import Job
 from pibooster_bench.machines.system import System
-from pibooster_bench.suite import Setting, Value
 
 BUSY_STATES = ("firefox", "process", "none")
-BUSY_SETTINGS = {
-    "state": Setting("process", "firefox", "the background load", choices=BUSY_STATES),
-    "process-rate": Setting(9, 9, "processes a second in the browserless load; the paper's Firefox made 9"),
-    "round-seconds": Setting(60, 300, "from one start of Firefox to the next"),
-    "lead-in": Setting(2, 300, "seconds of load before a benchmark starts and dyn switches", minimum=0),
-}
 
 _START_TIMEOUT = 1800.0
 _STOP_GRACE = 180.0  # an emulated Firefox is slow to quit
@@ -40,7 +33,7 @@ class BusyState:
     lead_in: int
 
     @classmethod
-    def from_settings(cls, settings: Mapping[str, Value]) -> BusyState:
+    def from_settings(cls, settings: Mapping[str, int | str]) -> BusyState:
         numbers = (int(settings[name]) for name in ("process-rate", "round-seconds", "lead-in"))
         return cls(str(settings["state"]), *numbers)
 

@@ -6,11 +6,11 @@ import importlib
 from typing import Any
 
 SUBCOMMANDS = {
-    "run": ("run_command", "run benchmark suites in the lab or on this host"),
-    "compare": ("compare_command", "compare the groups of runs, or foreign result files"),
-    "import": ("import_command", "print the samples of an lmbench or SPEC CPU result file"),
-    "report": ("report.command", "write an HTML page and a Markdown summary of runs"),
-    "profile": ("profile.command", "show where Xen and Linux spend their instructions"),
+    "run": ("run", "run benchmark suites in the lab or on this host"),
+    "compare": ("compare", "compare the groups of runs, or foreign result files"),
+    "import": ("import_", "print the samples of an lmbench or SPEC CPU result file"),
+    "report": ("report", "write an HTML page and a Markdown summary of runs"),
+    "profile": ("profile", "show where Xen and Linux spend their instructions"),
 }
 
 
@@ -23,7 +23,7 @@ class _LazyParser(argparse.ArgumentParser):
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         if self.get_default("run") is None:
-            importlib.import_module(f"pibooster_bench.{self._module}").register(self)
+            importlib.import_module(f"{__name__}.{self._module}").register(self)
         return super().parse_known_args(args, namespace)
 
 

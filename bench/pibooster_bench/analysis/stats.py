@@ -14,7 +14,7 @@ from pibooster_bench.results import Better
 CONFIDENCE = 0.95
 
 
-class Verdict(StrEnum):
+class Significance(StrEnum):
     BETTER = "better"
     WORSE = "worse"
     DIFFERENT = "different"  # significantly, in a measure that has no good direction
@@ -44,7 +44,7 @@ class Ratio:
 
     value: float | None
     interval: tuple[float, float] | None
-    verdict: Verdict
+    verdict: Significance
 
 
 def summarise(values: Sequence[float]) -> Summary:
@@ -60,7 +60,7 @@ def ratio(baseline: Summary, new: Summary, better: Better) -> Ratio:
     """
     value = new.mean / baseline.mean if baseline.mean else None
     if baseline.squared_error is None or new.squared_error is None:
-        return Ratio(value, None, Verdict.UNTESTED)
+        return Ratio(value, None, Significance.UNTESTED)
     t2 = (
         _critical_value([(baseline.squared_error, baseline.count - 1), (new.squared_error, new.count - 1)])
         ** 2
@@ -90,7 +90,7 @@ def geometric_mean_cost(pairs: Sequence[tuple[Summary, Summary, Better]]) -> Rat
         terms = []
         for summary in (baseline, new):
             if summary.squared_error is None:
-                return Ratio(math.exp(log), None, Verdict.UNTESTED)
+                return Ratio(math.exp(log), None, Significance.UNTESTED)
             terms.append((summary.squared_error / summary.mean**2, summary.count - 1))
         margins.append(_critical_value(terms) * math.sqrt(sum(error for error, _ in terms)))
     margin = fmean(margins)
@@ -98,12 +98,12 @@ def geometric_mean_cost(pairs: Sequence[tuple[Summary, Summary, Better]]) -> Rat
     return Ratio(math.exp(log), interval, _verdict(abs(log) > margin, log < 0, Better.LOWER))
 
 
-def _verdict(significant: bool, fell: bool, better: Better) -> Verdict:
+def _verdict(significant: bool, fell: bool, better: Better) -> Significance:
     if not significant:
-        return Verdict.NO_DIFFERENCE
+        return Significance.NO_DIFFERENCE
     if better is Better.NEITHER:
-        return Verdict.DIFFERENT
-    return Verdict.BETTER if fell == (better is Better.LOWER) else Verdict.WORSE
+        return Significance.DIFFERENT
+    return Significance.BETTER if fell == (better is Better.LOWER) else Significance.WORSE
 
 
 def _critical_value(terms: Sequence[tuple[float, int]]) -> float:

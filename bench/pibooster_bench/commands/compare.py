@@ -9,12 +9,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pibooster.errors import PiBoosterError, UsageError
-from pibooster_bench.compare import Comparison, compare
-from pibooster_bench.dataset import experiments, load_input, regroup
+from pibooster_bench.analysis.compare import Comparison, compare
+from pibooster_bench.analysis.dataset import experiments, load_input, regroup
+from pibooster_bench.analysis.stats import CONFIDENCE
+from pibooster_bench.analysis.tables import as_text, comparison_tables, printable
 from pibooster_bench.results import Group, Kind, Run
-from pibooster_bench.run_folder import FORMAT_VERSION
-from pibooster_bench.stats import CONFIDENCE
-from pibooster_bench.tables import as_text, comparison_tables, printable
+from pibooster_bench.results.folder import FORMAT_VERSION
 
 _EXAMPLES = """\
 examples:

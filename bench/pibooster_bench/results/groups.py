@@ -6,7 +6,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from pibooster_bench.results import Group
+from pibooster_bench.results.model import Group
 
 NATIVE_PATCHED = "native-patched"
 RELAXED = "relaxed"
