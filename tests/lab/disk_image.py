@@ -23,6 +23,7 @@ from pibooster.lab.hosttools import host_tool
 from pibooster.lab.image import apt_options
 from pibooster.lab.initramfs import GUEST_DIR
 from pibooster.paths import cache_dir
+from pibooster.resources import locked, require_space
 
 SLOW = 1800.0
 #: The disk that may be passed through.
@@ -218,10 +219,10 @@ def copy_to(folder: Path, xen_release: str) -> None:
     agent = guest_program(GUEST_DIR / "agent.c", "-static", "-s")
     key = files.digest(repr((_PACKAGES, _LEFT_OUT, _FILES, _PACK, _INSTALL_GRUB)), agent.read_bytes())
     home = cache_dir() / "disk-images" / suite
-    with steps.locked(home.with_suffix(".lock")):
+    with locked(home.with_suffix(".lock")):
         if not (home / key).exists():
             files.remove(home)
-            steps.require_space(home, 3)
+            require_space(home, 3)
             _install_debian(suite, agent, home / "work")
             _install_grub(home / "work")
             (home / "work/disk.img").rename(home / key)

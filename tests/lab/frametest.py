@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibooster import build
-from pibooster.build.steps import locked
 from pibooster.lab import DMA_FAULT, DomuConfig, Lab
 from pibooster.paths import cache_dir
+from pibooster.resources import locked
 from pibooster.target import Target
 
 SOURCES = Path(__file__).parents[1] / "guest" / "frametest"

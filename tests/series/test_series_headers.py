@@ -8,7 +8,7 @@ import pytest
 from trees import SMALL_LINUX, assert_silent_make, configure_linux, kept_tree, linux_series, source_of
 
 from pibooster.build import kernel_make, linux, releases, series
-from pibooster.build.steps import locked, require_tools
+from pibooster.resources import locked, require_tools
 
 pytestmark = pytest.mark.slow
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pibooster.build import kconfig, kernel_make, releases, series, sources
 from pibooster.build.builder import make_command, make_environment
-from pibooster.build.steps import locked
 from pibooster.build.worktree import WorkTree
 from pibooster.paths import cache_dir, series_dir
+from pibooster.resources import locked
 
 #: The least that a kernel of either width needs in order to have the files that the series touches.
 SMALL_LINUX = {

@@ -14,7 +14,7 @@ import pytest
 
 from pibooster.errors import PiBoosterError
 from pibooster.lab import Domain, guest_program
-from pibooster.lab.channel import Kind
+from pibooster.lab.channel import Message
 from pibooster.lab.initramfs import GUEST_DIR
 from pibooster.target import CommandError, CommandTimeoutError, LocalTarget, Result
 
@@ -158,11 +158,11 @@ def test_agent_forgets_ended_jobs(agent):
 def test_paused_agent_holds_output_back(agent, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     job = agent.start(["cat", str(tmp_path / "pipe")])
-    agent.call(Kind.PAUSE)
+    agent.call(Message.PAUSE)
     (tmp_path / "pipe").write_text("kept")
     with pytest.raises(CommandTimeoutError):
         job.wait(0.3)
-    agent.call(Kind.PING)
+    agent.call(Message.PING)
     assert job.wait(PATIENCE).stdout == "kept"
 
 

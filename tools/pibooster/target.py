@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import selectors
 import shlex
 import signal
 import subprocess
@@ -25,6 +26,7 @@ Command = str | Sequence[str]
 DEFAULT_TIMEOUT = 300.0
 STOP_GRACE = 30.0
 _QUOTED_LINES = 20
+_LONGEST_WAIT = 2e6  # epoll takes milliseconds in an int
 
 
 @dataclass(frozen=True)
@@ -166,14 +168,19 @@ class _LocalJob(Job):
     def running(self) -> bool:
         return self._result is None and self._process.poll() is None
 
+    def _ends_within(self, seconds: float) -> bool:
+        """Popen.wait() polls when it has a timeout, which would add up to 50 ms to a timed command."""
+        if self.running():
+            with selectors.DefaultSelector() as selector, open(os.pidfd_open(self._process.pid)) as process:
+                selector.register(process, selectors.EVENT_READ)
+                selector.select(min(seconds, _LONGEST_WAIT))
+        return not self.running()
+
     def wait(self, timeout: float | None = None) -> Result:
         if self._result is None:
-            try:
-                code = self._process.wait(timeout)
-            except subprocess.TimeoutExpired:
-                raise CommandTimeoutError(
-                    f"`{describe(self._cmd)}` did not end within {timeout:g} s"
-                ) from None
+            if timeout is not None and not self._ends_within(timeout):
+                raise CommandTimeoutError(f"`{describe(self._cmd)}` did not end within {timeout:g} s")
+            code = self._process.wait()
             status = code if code >= 0 else 128 - code
             self._result = Result(status, self.output(), self._text(self._stderr.fileno()))
             self._files.close()

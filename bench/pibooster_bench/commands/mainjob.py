@@ -16,7 +16,7 @@ from pathlib import Path
 
 from pibooster.arguments import positive_int
 from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
-from pibooster.build.steps import note, warn
+from pibooster.console import note, warn
 from pibooster.lab import Domain, DomuConfig, Lab, LabConfig
 from pibooster_bench.analysis.tables import ABSENT, Table, as_text, number
 from pibooster_bench.machines.lab import LabMachine

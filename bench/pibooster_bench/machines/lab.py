@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pibooster import build
-from pibooster.build.steps import locked
 from pibooster.lab import (
     DOM0_ADDRESS,
     NIC_INTERFACES,
@@ -22,6 +21,7 @@ from pibooster.lab import (
     guest_program,
 )
 from pibooster.paths import cache_dir
+from pibooster.resources import locked
 from pibooster_bench.machines.services import service
 from pibooster_bench.machines.system import Boot, Provider, System, cpu_models, prepare_module
 from pibooster_bench.results import Setup

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pibooster.build import files, releases
-from pibooster.build.steps import StepError, capture, locked, require_tools, run_step, warn
+from pibooster.build.steps import StepError, capture, run_step
+from pibooster.console import warn
 from pibooster.errors import PiBoosterError
 from pibooster.paths import cache_dir
+from pibooster.resources import locked, require_tools
 
 _SUITE_NAMES = (*releases.SUITES, "oldoldstable", "oldstable", "stable", "testing", "unstable", "sid")
 
@@ -138,18 +140,33 @@ class Apt:
         state = cache_dir() / "apt" / backports
         archives = _archives(self._suite, self._components)
         archives.append(f"{mirrors().archive} {backports} {' '.join(self._components)}")
-        entries = [f"deb [target=Packages] {archive}" for archive in archives]
-        with locked(state / "lock"), tempfile.TemporaryDirectory(dir=state) as downloads:
-            problems = self._update(state, entries)
-            argv = ["apt-get", *_options(state, entries), "-o", f"Dir::Cache::Archives={downloads}"]
-            argv += ["-o", "Debug::NoLocking=1", "--yes", "--download-only", "--no-install-recommends"]
-            argv += ["--target-release", backports, "install", name]
-            try:
-                run_step(f"Fetching {name} from {backports}", argv, log=state / "fetch.log", env=_env())
-            except StepError as error:
-                raise _unavailable(name, backports, [*problems, _apt_errors(error)]) from error
+        with tempfile.TemporaryDirectory(dir=cache_dir()) as downloads:
+            self._resolve(state, backports, archives, [name], Path(downloads), "--target-release", backports)
             for package in sorted(Path(downloads).glob("*.deb")):
                 capture(["dpkg-deb", "--extract", package, folder])
+
+    def download_missing(self, names: Sequence[str], status: Path, folder: Path) -> None:
+        """Fill `folder` with what a system needs in order to install `names`. `status` is its dpkg's."""
+        state = cache_dir() / "apt" / "-".join([self._suite, *self._components, "binary"])
+        archives = _archives(self._suite, self._components)
+        options = ("-o", f"Dir::State::Status={status}", "--no-upgrade", "--no-remove")
+        self._resolve(state, self._suite, archives, names, folder, *options)
+
+    def _resolve(
+        self, state: Path, suite: str, archives: list[str], names: Sequence[str], folder: Path, *options: str
+    ) -> None:
+        """Download packages with their dependencies."""
+        entries = [f"deb [target=Packages] {archive}" for archive in archives]
+        what = ", ".join(names)
+        with locked(state / "lock"):
+            problems = self._update(state, entries)
+            argv = ["apt-get", *_options(state, entries), "-o", f"Dir::Cache::Archives={folder}"]
+            argv += ["-o", "Debug::NoLocking=1", "--yes", "--download-only", "--no-install-recommends"]
+            argv += [*options, "install", *names]
+            try:
+                run_step(f"Fetching {what} from {suite}", argv, log=state / "fetch.log", env=_env())
+            except StepError as error:
+                raise _unavailable(what, suite, [*problems, _apt_errors(error)]) from error
 
     def _download(self, name: str, *, source: bool) -> Download:
         kind = "deb-src [target=Sources]" if source else "deb [target=Packages]"
@@ -219,7 +236,7 @@ def _unavailable(name: str, suite: str, problems: list[str]) -> UnavailableError
     reasons = "\n".join(problems) or "    apt lists no such package"
     return UnavailableError(
         f"can't fetch {name} from Debian {suite}:\n{reasons}\n"
-        "Check the network and the mirrors in apt's configuration, and try again."
+        "Check the name, the network and the mirrors in apt's configuration, and try again."
     )
 
 

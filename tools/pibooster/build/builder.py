@@ -23,10 +23,11 @@ from typing import ClassVar
 
 from pibooster.build import files, kconfig, series, sources
 from pibooster.build.series import Patch
-from pibooster.build.steps import capture, locked, require_space, require_tools, run_step
+from pibooster.build.steps import capture, run_step
 from pibooster.build.worktree import WorkTree
 from pibooster.errors import PiBoosterError
 from pibooster.paths import cache_dir, series_dir
+from pibooster.resources import locked, require_space, require_tools
 
 #: Superseded builds stay for a while, because a long benchmark may still be booting one.
 _BUILDS_KEPT = 4

@@ -7,7 +7,7 @@ from pathlib import Path
 from pibooster.build import files, releases, sources
 from pibooster.build.hypervisor import XenBuild, XenBuilder, xen
 from pibooster.build.kernel import LinuxBuild, LinuxBuilder, linux
-from pibooster.build.steps import warn
+from pibooster.console import warn
 from pibooster.errors import UsageError
 from pibooster.paths import output_dir
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pibooster.build import files, releases, series
-from pibooster.build.steps import StepError, capture, note, warn
+from pibooster.build.steps import StepError, capture
+from pibooster.console import note, warn
 from pibooster.errors import PiBoosterError
 
 # Everything that a repository's own configuration could otherwise change in the output.

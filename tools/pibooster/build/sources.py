@@ -11,9 +11,11 @@ from pathlib import Path
 
 from pibooster.build import files, releases
 from pibooster.build.apt import Apt, Download, UnavailableError, host_suite
-from pibooster.build.steps import capture, locked, require_space, require_tools, run_step, warn
+from pibooster.build.steps import capture, run_step
+from pibooster.console import warn
 from pibooster.errors import PiBoosterError
 from pibooster.paths import cache_dir
+from pibooster.resources import locked, require_space, require_tools
 
 NAMES = {"xen": "Xen", "linux": "Linux"}
 _GIB = {"xen": 0.2, "linux": 2.0}

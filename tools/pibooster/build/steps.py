@@ -1,26 +1,20 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Long external steps: progress, logs, locks, and failures that name their remedy."""
+"""Long external steps: progress, logs, and failures that name their remedy."""
 
-import contextlib
-import fcntl
 import re
 import shlex
-import shutil
 import subprocess
-import sys
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TextIO
 
-from tqdm import tqdm
-
+from pibooster.console import note, progress
 from pibooster.errors import PiBoosterError
+from pibooster.resources import more_space, require_space, require_tools
 
 Argv = Sequence[str | Path]
 
-_HEARTBEAT_SECONDS = 30
 _TAIL_LINES = 20
-_MORE_SPACE = "Free some space, or set PIBOOSTER_CACHE to a folder on a larger disk."
 _DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
 _DIAGNOSTIC = re.compile(r"\berror\b:|undefined reference|^E: ", re.IGNORECASE)
 _MISSING = re.compile(r"([\w.+-]+): (?:command )?not found|fatal error: (\S+\.h): No such file")
@@ -48,46 +42,9 @@ class StepError(PiBoosterError):
         self.output = output
 
 
-def note(message: str) -> None:
-    print(f"==> {message}", file=sys.stderr, flush=True)
-
-
-def warn(message: str) -> None:
-    print(f"pibooster: warning: {message}", file=sys.stderr, flush=True)
-
-
-def require_tools(packages: Mapping[str, str]) -> None:
-    """Fail unless each program is on PATH. `packages` maps programs to their Debian packages."""
-    if missing := [program for program in packages if not shutil.which(program)]:
-        wanted = " ".join(sorted({packages[program] for program in missing}))
-        raise PiBoosterError(f"not installed: {', '.join(missing)}. Run: sudo apt-get install {wanted}")
-
-
-def require_space(path: Path, gib: float) -> None:
-    """Fail unless the disk that holds, or will hold, `path` has `gib` GiB free."""
-    path = path.absolute()
-    existing = next(folder for folder in (path, *path.parents) if folder.exists())
-    free = shutil.disk_usage(existing).free / 2**30
-    if free < gib:
-        raise PiBoosterError(f"{path} needs {gib:g} GiB, and its disk has {free:.1f} GiB free. {_MORE_SPACE}")
-
-
-@contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold the lock file `path`, waiting for whoever has it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            note(f"Waiting for another pibooster, which holds {path}")
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield
-
-
-def _failure(title: str, output: str, remedy: str) -> PiBoosterError:
+def _failure(title: str, output: str, remedy: str, cwd: Path | None) -> PiBoosterError:
     if _DISK_FULL.search(output):
-        return PiBoosterError(f"{title} failed: the disk is full. {_MORE_SPACE} Finished work is kept.")
+        return PiBoosterError(f"{title} failed: the disk is full. {more_space(cwd)} Finished work is kept.")
     lines = output.splitlines()
     # A parallel make runs on after an error, so the cause may be far above the end.
     causes = [line for line in lines[:-_TAIL_LINES] if _DIAGNOSTIC.search(line)][:5]
@@ -105,7 +62,7 @@ def capture(argv: Argv, *, cwd: Path | None = None, env: Mapping[str, str] | Non
         argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )
     if done.returncode:
-        raise _failure(f"`{shlex.join(map(str, argv))}`", done.stdout + done.stderr, "")
+        raise _failure(f"`{shlex.join(map(str, argv))}`", done.stdout + done.stderr, "", cwd)
     return done.stdout
 
 
@@ -124,35 +81,25 @@ def run_step(
     with log.open("wb") as sink:
         process = subprocess.Popen(argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
     try:
-        _follow(process, log)
+        with log.open(errors="replace") as source, progress(_latest(source)):
+            process.wait()
     finally:
         if process.poll() is None:
             process.terminate()
             process.wait()
     if process.returncode:
         require_space(log, 0.01)  # On a full disk, the complaint can't reach the log.
-        raise _failure(title, log.read_text(errors="replace"), f"The whole log is {log}")
+        raise _failure(title, log.read_text(errors="replace"), f"The whole log is {log}", cwd or log)
 
 
-def _follow(process: subprocess.Popen[bytes], log: Path) -> None:
-    """Show the log's last line until the process ends: live on a terminal, otherwise now and then."""
-    terminal = sys.stderr.isatty()
-    started = time.monotonic()
+def _latest(source: TextIO) -> Callable[[], str]:
+    """Follows a growing log: how many lines it has, and the last."""
     count, last = 0, ""
-    layout = "    {elapsed}, {n} lines: {desc}"
-    with (
-        log.open(errors="replace") as source,
-        tqdm(bar_format=layout, leave=False, dynamic_ncols=True, disable=not terminal) as bar,
-    ):
-        while True:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(0.5 if terminal else _HEARTBEAT_SECONDS)
-                return
-            if lines := source.read().strip().splitlines():
-                count, last = count + len(lines), " ".join(lines[-1].split())[:100]
-            if terminal:
-                bar.n = count
-                bar.set_description_str(last)
-            else:
-                elapsed = tqdm.format_interval(time.monotonic() - started)
-                print(layout.format(elapsed=elapsed, n=count, desc=last), file=sys.stderr, flush=True)
+
+    def state() -> str:
+        nonlocal count, last
+        if lines := source.read().strip().splitlines():
+            count, last = count + len(lines), " ".join(lines[-1].split())[:100]
+        return f"{count} lines: {last}"
+
+    return state

@@ -23,7 +23,7 @@ _HEADER = struct.Struct("<III")
 _WATCH_SECONDS = 0.5
 
 
-class Kind(enum.IntEnum):
+class Message(enum.IntEnum):
     PING = 0
     PAUSE = enum.auto()
     START = enum.auto()
@@ -99,7 +99,7 @@ class Channel:
         """Wait for the agent's greeting."""
         return self.wait(lambda: self._ready, timeout)
 
-    def send(self, kind: Kind, payload: bytes = b"", sink: Sink | None = None) -> Request:
+    def send(self, kind: Message, payload: bytes = b"", sink: Sink | None = None) -> Request:
         """Queue a request."""
         if len(payload) > MAX_PAYLOAD:
             raise PiBoosterError(f"the command is over {MAX_PAYLOAD >> 10} KiB; pass the data as a file")
@@ -122,22 +122,22 @@ class Channel:
             self._dispatch(kind, self._pending.get(request_id), payload)
 
     def _dispatch(self, kind: int, request: Request | None, payload: bytes) -> None:
-        if request and request.sink and kind != Kind.DONE:
+        if request and request.sink and kind != Message.DONE:
             self._delivering = True
             try:
-                request.sink(1 if kind == Kind.STDOUT else 2, payload)
+                request.sink(1 if kind == Message.STDOUT else 2, payload)
             except OSError as error:
                 request.sink_error = error
             payload = b""
         with self._changed:
             self._heard, self._pinged, self._delivering = time.monotonic(), None, False
-            if kind == Kind.READY:
+            if kind == Message.READY:
                 self._ready = True
-            elif request and kind == Kind.DONE:
+            elif request and kind == Message.DONE:
                 request.status = int.from_bytes(payload, "little")
                 del self._pending[request.id]
             elif request:
-                (request.stdout if kind == Kind.STDOUT else request.stderr).extend(payload)
+                (request.stdout if kind == Message.STDOUT else request.stderr).extend(payload)
             self._changed.notify_all()
 
     def wait(self, condition: Callable[[], bool], timeout: float | None) -> bool:
@@ -162,6 +162,6 @@ class Channel:
             elif self._pinged is None:
                 if now - max(self._heard, since) > SILENCE_SECONDS:
                     self._pinged = now
-                    self.send(Kind.PING)
+                    self.send(Message.PING)
             elif now - self._pinged > SILENCE_SECONDS:
                 raise HangError(f"has not answered for {now - self._heard:.0f} s")

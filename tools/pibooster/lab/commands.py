@@ -5,20 +5,21 @@ import argparse
 import contextlib
 import os
 import shlex
-import stat
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from pibooster.arguments import positive_number
 from pibooster.build.releases import XEN_SUITES
+from pibooster.console import warn
 from pibooster.errors import PiBoosterError, UsageError
-from pibooster.lab import config, terminal
+from pibooster.lab import config, packages, terminal
 from pibooster.lab.config import DomuConfig, LabConfig
 from pibooster.lab.domain import Domain
 from pibooster.lab.lab import Lab
 from pibooster.lab.machine import pci_devices
 from pibooster.target import CommandTimeoutError
+from pibooster.transfer import Parcel, fetch, require_distinct
 
 # As timeout(1) and env(1) have them, so that the command's own statuses keep their meaning.
 TIMED_OUT, LAB_FAILED = 124, 125
@@ -40,13 +41,26 @@ def _variant_or_path(variants: Collection[str]) -> Callable[[str], str | Path]:
     return parse
 
 
-def _file_to_copy(text: str) -> tuple[Path, str]:
+def _placed(name: str, destination: str) -> str:
+    """With no destination, or in one that ends in a slash, a copy keeps its name."""
+    return destination if destination and not destination.endswith("/") else destination + name
+
+
+def _fetch(text: str) -> tuple[str, Path]:
     source, _, destination = text.partition(":")
-    if not Path(source).is_file():
-        raise argparse.ArgumentTypeError(f"{source!r} is not a file")
-    if not destination or destination.endswith("/"):
-        destination += Path(source).name
-    return Path(source), destination
+    place = Path(_placed(Path(source).name, destination))
+    if os.path.lexists(place):
+        raise argparse.ArgumentTypeError(f"{place} exists, and is never overwritten; give {source}:NEW-PATH")
+    return source, place
+
+
+def _copy(text: str) -> tuple[Parcel, str]:
+    source, _, destination = (text, "", "") if os.path.lexists(text) else text.partition(":")
+    try:
+        parcel = Parcel(Path(source or text))
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return parcel, _placed(parcel.name, destination)
 
 
 def add_software_options(parser: argparse.ArgumentParser) -> None:
@@ -120,11 +134,20 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("run").add_argument
     add(
         "--copy",
-        type=_file_to_copy,
+        type=_copy,
         action="append",
         default=[],
-        metavar="FILE[:PATH]",
-        help="copy a file in first; the default place is the working directory, /root",
+        metavar="PATH[:THERE]",
+        help="copy a file or folder in first; the default place is the working directory, /root",
+    )
+    packages.add_option(add)
+    add(
+        "--fetch",
+        type=_fetch,
+        action="append",
+        default=[],
+        metavar="PATH[:HERE]",
+        help="bring a file or folder back afterwards; the default place is this directory",
     )
     add(
         "--boot-timeout",
@@ -203,7 +226,10 @@ def configs(args: argparse.Namespace) -> tuple[LabConfig, DomuConfig | None]:
 @contextlib.contextmanager
 def _booted(args: argparse.Namespace) -> Iterator[Domain]:
     machine, guest = configs(args)
+    require_distinct("--copy", (destination for _, destination in args.copy))
+    require_distinct("--fetch", (str(place) for _, place in args.fetch))
     try:
+        debs = packages.download(args.package, args.xen_release)
         lab = Lab(machine)
         if args.show_qemu:
             print(f"cd {shlex.quote(str(lab.directory))} && {lab.command_line}", file=sys.stderr)
@@ -212,25 +238,47 @@ def _booted(args: argparse.Namespace) -> Iterator[Domain]:
             print("Booting the lab...", file=sys.stderr, flush=True)
         with lab:
             domain = lab.start_domu(guest) if guest else lab.dom0
-            for source, destination in args.copy:
-                domain.put(destination, source.read_bytes(), stat.S_IMODE(source.stat().st_mode))
+            packages.install(domain, debs)
+            for parcel, destination in args.copy:
+                parcel.put(domain, destination)
             yield domain
             if problems := lab.log_problems():
                 lines = "".join(f"\n  | {line}" for line in problems[:10])
-                print(f"pibooster: warning: the logs in {lab.directory} say:{lines}", file=sys.stderr)
+                warn(f"the logs in {lab.directory} say:{lines}")
     except PiBoosterError as error:
         error.exit_status = TIMED_OUT if isinstance(error, CommandTimeoutError) else LAB_FAILED
         raise
 
 
-def _run(args: argparse.Namespace) -> int:
+def _session(args: argparse.Namespace, work: Callable[[Domain], int]) -> int:
+    """Files come back however the command ends. A missing one doesn't hide the command's own failure."""
     with _booted(args) as domain:
-        command = args.command[0] if len(args.command) == 1 else args.command
-        return terminal.run_piped(domain, command, args.timeout)
+        try:
+            status = work(domain)
+        except CommandTimeoutError:
+            _bring_back(domain, args.fetch)
+            raise
+        complete = _bring_back(domain, args.fetch)
+    return status or (0 if complete else LAB_FAILED)
+
+
+def _bring_back(domain: Domain, wanted: Sequence[tuple[str, Path]]) -> bool:
+    complete = True
+    for source, place in wanted:
+        try:
+            fetch(domain, source, place)
+        except PiBoosterError as error:
+            warn(str(error))
+            complete = False
+    return complete
+
+
+def _run(args: argparse.Namespace) -> int:
+    command = args.command[0] if len(args.command) == 1 else args.command
+    return _session(args, lambda domain: terminal.run_piped(domain, command, args.timeout))
 
 
 def _shell(args: argparse.Namespace) -> int:
-    with _booted(args) as domain:
-        if os.isatty(0):
-            return terminal.run_interactive(domain, ["bash", "-i"])
-        return terminal.run_piped(domain, ["bash"], None)
+    if os.isatty(0):
+        return _session(args, lambda domain: terminal.run_interactive(domain, ["bash", "-i"]))
+    return _session(args, lambda domain: terminal.run_piped(domain, ["bash"], None))

@@ -12,7 +12,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 
 from pibooster.errors import PiBoosterError
-from pibooster.lab.channel import MAX_PAYLOAD, Channel, HangError, Kind, Request, Sink
+from pibooster.lab.channel import MAX_PAYLOAD, Channel, HangError, Message, Request, Sink
 from pibooster.lab.errors import LabCrashError
 from pibooster.lab.initramfs import GUEST_LAB_DIR
 from pibooster.target import Command, CommandTimeoutError, Job, Result, Target, argv_of, describe
@@ -49,24 +49,24 @@ class LabJob(Job):
         return Result(request.status, self.output(), request.stderr.decode(errors="replace"))
 
     def signal(self, number: int) -> None:
-        self._domain.channel.send(Kind.SIGNAL, self._id + struct.pack("<I", number))
+        self._domain.channel.send(Message.SIGNAL, self._id + struct.pack("<I", number))
 
     def output(self) -> str:
         return self._request.stdout.decode(errors="replace")
 
     def resize(self, size: os.terminal_size) -> None:
         """Change the size of the job's terminal."""
-        self._domain.channel.send(Kind.RESIZE, self._id + _window(size))
+        self._domain.channel.send(Message.RESIZE, self._id + _window(size))
 
     def write(self, data: bytes) -> None:
         """Write to the standard input, and wait until the job has room for it all."""
         for start in range(0, len(data), _CHUNK):
-            if error := self._domain.call(Kind.INPUT, self._id + data[start : start + _CHUNK]).status:
+            if error := self._domain.call(Message.INPUT, self._id + data[start : start + _CHUNK]).status:
                 raise OSError(error, os.strerror(error))
 
     def close_input(self) -> None:
         """Let the job read the end of its standard input."""
-        self._domain.channel.send(Kind.INPUT, self._id)
+        self._domain.channel.send(Message.INPUT, self._id)
 
     def feed(self, pieces: Iterable[bytes]) -> None:
         """Write to the standard input in the background, and then close it."""
@@ -138,7 +138,7 @@ class Domain(Target):
         except HangError as error:
             raise self.crash(f"hangs: it {error}") from None
 
-    def call(self, kind: Kind, payload: bytes = b"") -> Request:
+    def call(self, kind: Message, payload: bytes = b"") -> Request:
         """Send a request and wait for its answer."""
         request = self.channel.send(kind, payload)
         self.wait_until(lambda: request.status is not None, None)
@@ -152,7 +152,7 @@ class Domain(Target):
         if any(b"\0" in word for word in words):
             raise PiBoosterError("a command can't contain a NUL byte; pass the data as a file")
         payload = _window(terminal) + b"".join(word + b"\0" for word in words)
-        return LabJob(self, cmd, self.channel.send(Kind.START, payload, sink))
+        return LabJob(self, cmd, self.channel.send(Message.START, payload, sink))
 
     def start(self, cmd: Command, *, stdin: bytes = b"") -> LabJob:
         job = self.spawn(cmd)
@@ -165,11 +165,11 @@ class Domain(Target):
     def put(self, path: str, data: bytes, mode: int = 0o644) -> None:
         for start in range(0, max(len(data), 1), _CHUNK):
             head = struct.pack("<II", mode, start > 0) + os.fsencode(path) + b"\0"
-            if error := self.call(Kind.PUT, head + data[start : start + _CHUNK]).status:
+            if error := self.call(Message.PUT, head + data[start : start + _CHUNK]).status:
                 raise PiBoosterError(f"cannot write {path} in {self.name}: {os.strerror(error)}")
 
     def get(self, path: str) -> bytes:
-        request = self.call(Kind.GET, os.fsencode(path))
+        request = self.call(Message.GET, os.fsencode(path))
         if request.status:
             raise PiBoosterError(f"cannot read {path} in {self.name}: {os.strerror(request.status)}")
         return bytes(request.stdout)

@@ -13,20 +13,19 @@ import json
 import re
 import signal
 import string
-from typing import TYPE_CHECKING, Self
+from pathlib import Path
+from typing import Protocol, Self
 
+from pibooster.build import LinuxBuild
 from pibooster.errors import PiBoosterError
 from pibooster.lab import logs
-from pibooster.lab.binaries import resolve_linux
-from pibooster.lab.channel import Kind
+from pibooster.lab.binaries import OwnImage, resolve_linux
+from pibooster.lab.channel import Message
 from pibooster.lab.config import BRIDGE, DOM0_ADDRESS, DomuConfig, LabConfig
 from pibooster.lab.domain import Domain, LabJob
 from pibooster.lab.initramfs import GUEST_LAB_DIR
 from pibooster.lab.machine import READ_ONLY_NAMESPACE, linux_command_line
-from pibooster.lab.toolstack import CONSOLE_DIR, FILES_DIR, INITRAMFS
-
-if TYPE_CHECKING:
-    from pibooster.lab.lab import Lab
+from pibooster.lab.toolstack import CONSOLE_DIR, FILES_DIR, INITRAMFS, SlottedDomain, Toolstack
 
 _AGENT_PORT = 77
 _HOTPLUG = f"{GUEST_LAB_DIR}/hotplug.sh"
@@ -82,10 +81,31 @@ def xl_config(
     return "\n".join([*lines, *config.xl_config, ""])
 
 
-class Domu(Domain):
+class DomuHost(Protocol):
+    """What a guest needs of the lab that it runs in."""
+
+    config: LabConfig
+    directory: Path
+    serial_log: Path
+    toolstack: Toolstack[Domu]
+
+    @property
+    def dom0(self) -> Domain: ...
+
+    @property
+    def linux(self) -> LinuxBuild | OwnImage: ...
+
+    def check_running(self) -> None: ...
+
+    def pci_address(self, device: str) -> str: ...
+
+    def traced_counters(self, domain: Domain) -> dict[str, int]: ...
+
+
+class Domu(SlottedDomain):
     """A running guest. As a context manager it is destroyed at the end of the block."""
 
-    def __init__(self, lab: Lab, config: DomuConfig, slot: int) -> None:
+    def __init__(self, lab: DomuHost, config: DomuConfig, slot: int) -> None:
         super().__init__()
         self.config = config
         self.slot = slot
@@ -100,7 +120,7 @@ class Domu(Domain):
         self._destroyed = False
 
     @classmethod
-    def create(cls, lab: Lab, config: DomuConfig) -> Self:
+    def create(cls, lab: DomuHost, config: DomuConfig) -> Self:
         """Boot a guest. Nothing of it is left if that fails."""
         for device in config.pci:
             lab.pci_address(device)
@@ -127,7 +147,7 @@ class Domu(Domain):
     def _xl(self, *args: str, check: bool = True) -> str:
         return self._lab.dom0.run(["xl", *args], timeout=_XL_SECONDS, check=check).stdout
 
-    def _move_to(self, lab: Lab) -> None:
+    def _move_to(self, lab: DomuHost) -> None:
         """Make `lab` ready for this guest, and copy the guest's console to a log on the host."""
         lab.toolstack.prepare()
         lab.toolstack.add(self)
@@ -168,7 +188,7 @@ class Domu(Domain):
         self.channel.connect(relay.write)
         if not self.channel.wait_ready(self._lab.config.boot_timeout):
             raise self.crash(f"did not come up within {self._lab.config.boot_timeout:g} s")
-        self.call(Kind.PING)
+        self.call(Message.PING)
 
     def _relay_output(self, stream: int, data: bytes) -> None:
         if stream == 1:
@@ -239,7 +259,7 @@ class Domu(Domain):
         """Save the guest to a file in Dom0 and return its path. Jobs carry on after `restore`."""
         path = self._save_file(path)
         self._require_running()
-        self.call(Kind.PAUSE)
+        self.call(Message.PAUSE)
         self._disconnect()
         try:
             self._xl("save", self.name, path)
@@ -249,7 +269,7 @@ class Domu(Domain):
             raise
         return path
 
-    def restore(self, path: str | None = None, *, lab: Lab | None = None) -> None:
+    def restore(self, path: str | None = None, *, lab: DomuHost | None = None) -> None:
         """Restore the saved guest. A movable one can go to another `lab` that has the file."""
         if self._relay or self._destroyed:
             raise PiBoosterError(f"{self.name} is not saved; call save() first")
@@ -269,7 +289,7 @@ class Domu(Domain):
         self._require_running()
         self._xl("migrate", "-s", "", self.name, "xl migrate-receive")
         self.find_domid()
-        self.call(Kind.PING)
+        self.call(Message.PING)
 
     def _require_running(self) -> None:
         self.check_alive()

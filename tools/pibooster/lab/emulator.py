@@ -14,6 +14,7 @@ from pibooster.build.apt import Apt
 from pibooster.errors import PiBoosterError
 from pibooster.lab.errors import LabEnvironmentError
 from pibooster.paths import cache_dir
+from pibooster.resources import locked, require_space
 
 #: The oldest that the lab's machines have been tried on.
 OLDEST = (11, 1)
@@ -43,7 +44,7 @@ def emulator() -> Emulator:
     """Return the lab's QEMU, and fetch it first if it isn't cached."""
     tree = cache_dir() / "qemu" / files.digest(_SUITE, repr(OLDEST), _LAUNCHER)
     if not tree.exists():
-        with steps.locked(tree.parent / "lock"):
+        with locked(tree.parent / "lock"):
             if not tree.exists():
                 try:
                     _fetch(tree)
@@ -53,7 +54,7 @@ def emulator() -> Emulator:
 
 
 def _fetch(tree: Path) -> None:
-    steps.require_space(tree, _GIB_NEEDED)
+    require_space(tree, _GIB_NEEDED)
     with files.replacing(tree) as partial:
         partial.mkdir()
         Apt(_SUITE).unpack_backport("qemu-system-x86", partial)

@@ -7,6 +7,7 @@ import shutil
 from pibooster.lab.errors import LabEnvironmentError
 
 _PACKAGES = {
+    "debugfs": "e2fsprogs",
     "fakeroot": "fakeroot",
     "gcc": "gcc",
     "mke2fs": "e2fsprogs",

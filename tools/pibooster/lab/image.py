@@ -17,8 +17,10 @@ from pibooster.errors import PiBoosterError
 from pibooster.lab.errors import LabEnvironmentError
 from pibooster.lab.hosttools import host_tool
 from pibooster.paths import cache_dir
+from pibooster.resources import locked, require_space
 
 PACKAGE_LIST = Path(__file__).parent / "configs" / "packages.txt"
+COMPONENTS = ("main", "non-free")
 
 _GIB_NEEDED = 4
 _BOOTSTRAP_OPTIONS = (
@@ -58,7 +60,7 @@ def guest_image(xen_release: str) -> Path:
     if image.exists():
         return image
     suite = xen_suite(xen_release)
-    with steps.locked(image.parent / f"{suite}.lock"):
+    with locked(image.parent / f"{suite}.lock"):
         if not image.exists():
             try:
                 _build(suite, packages(xen_release), image)
@@ -77,11 +79,11 @@ def _build(suite: str, names: list[str], image: Path) -> None:
     work = image.parent / f"{suite}.tmp"
     log = image.parent / f"{suite}.log"
     shutil.rmtree(work, ignore_errors=True)
-    steps.require_space(work, _GIB_NEEDED)
+    require_space(work, _GIB_NEEDED)
 
     bootstrap = [host_tool("mmdebstrap"), *_BOOTSTRAP_OPTIONS, *apt_options()]
     bootstrap += [f"--include={','.join(names)}", suite, "root.tar"]
-    bootstrap += apt.debian_sources(suite, components=("main", "non-free"))
+    bootstrap += apt.debian_sources(suite, COMPONENTS)
     pack = ["sh", "-ec", _PACK, host_tool("mke2fs")]
     if os.geteuid() != 0:
         host_tool("newuidmap")  # mmdebstrap installs in a user namespace

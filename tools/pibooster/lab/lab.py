@@ -79,7 +79,7 @@ class Lab:
         self.serial_log = self.directory / machine.SERIAL_LOG
         self.qemu = Qemu(config, self.directory)
         self.dom0 = Dom0(self)
-        self.toolstack = Toolstack(self)
+        self.toolstack: Toolstack[Domu] = Toolstack(config, self.dom0, self.initramfs)
         self._trace = IommuTrace(self.directory / machine.TRACE_LOG, caching_mode=config.caching_mode)
         self._expected: list[str] = []
         self._running = False
@@ -170,13 +170,7 @@ class Lab:
 
     def pci_address(self, device: str) -> str:
         """Return Dom0's address of one of the lab's devices, such as "0000:00:0b.0"."""
-        present = machine.pci_devices(self.config)
-        if device not in present:
-            raise PiBoosterError(
-                f"this lab has no device {device!r}, only {', '.join(present) or 'its root disk'}; "
-                "add it to the machine's devices"
-            )
-        return f"0000:00:{machine.PCI_SLOTS[device]:02x}.0"
+        return machine.pci_address(self.config, device)
 
     def start_domu(self, config: DomuConfig | None = None) -> Domu:
         """Start a PV guest with xl, and wait until it takes commands."""

@@ -6,6 +6,7 @@ File names are relative to the run's directory, because QEMU gives commas and sp
 
 from collections.abc import Iterable
 
+from pibooster.errors import PiBoosterError
 from pibooster.lab.config import LabConfig
 
 XEN, LINUX, INITRAMFS, ROOT_IMAGE = "xen", "bzImage", "initramfs.cpio", "root.img"
@@ -113,3 +114,14 @@ def qemu_arguments(config: LabConfig, *, agent_fd: int, monitor_fd: int) -> list
     for event in config.model.events:
         args += ["-trace", event]
     return [*args, *_boot(config), *config.qemu_args]
+
+
+def pci_address(config: LabConfig, device: str) -> str:
+    """Return Dom0's address of a device."""
+    present = pci_devices(config)
+    if device not in present:
+        raise PiBoosterError(
+            f"this lab has no device {device!r}, only {', '.join(present) or 'its root disk'}; "
+            "add it to the machine's devices"
+        )
+    return f"0000:00:{PCI_SLOTS[device]:02x}.0"

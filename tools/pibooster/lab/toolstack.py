@@ -5,15 +5,12 @@ from __future__ import annotations
 
 import hashlib
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Generic, TypeVar
 
 from pibooster.errors import PiBoosterError
-from pibooster.lab.config import BRIDGE, DOM0_ADDRESS, SCRATCH_DISK
-from pibooster.lab.machine import MAX_DOMUS
-
-if TYPE_CHECKING:
-    from pibooster.lab.domu import Domu
-    from pibooster.lab.lab import Lab
+from pibooster.lab.config import BRIDGE, DOM0_ADDRESS, SCRATCH_DISK, LabConfig
+from pibooster.lab.domain import Domain
+from pibooster.lab.machine import MAX_DOMUS, pci_address
 
 #: Dom0's directory for kernels, configurations and saved guests. It is on disk, not in memory.
 FILES_DIR = "/var/lib/pibooster"
@@ -32,23 +29,34 @@ END
 """
 
 
-class Toolstack:
+class SlottedDomain(Domain):
+    """A domain that the toolstack keeps track of. Its slot picks its disk and address."""
+
+    slot: int
+
+
+_G = TypeVar("_G", bound=SlottedDomain)
+
+
+class Toolstack(Generic[_G]):
     """Dom0's daemons, bridge, files and assignable devices, and the list of its guests."""
 
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
+    def __init__(self, config: LabConfig, dom0: Domain, initramfs: bytes) -> None:
+        self._config = config
+        self._dom0 = dom0
+        self._initramfs = initramfs
         self._ready = False
         self._kernels: set[str] = set()
         self._last_slot = 0
-        self.domus: list[Domu] = []
+        self.domus: list[_G] = []
 
     def prepare(self) -> None:
         """Start what every guest needs."""
-        if self._lab.config.native:
+        if self._config.native:
             raise PiBoosterError("a machine without Xen can't run a DomU; choose a Xen variant")
         if not self._ready:
-            self._lab.dom0.run(["sh", "-ec", _SET_UP])
-            self._lab.dom0.put(INITRAMFS, self._lab.initramfs)
+            self._dom0.run(["sh", "-ec", _SET_UP])
+            self._dom0.put(INITRAMFS, self._initramfs)
             self._ready = True
 
     def free_slot(self) -> int:
@@ -61,7 +69,7 @@ class Toolstack:
                 return slot
         raise PiBoosterError(f"the lab runs at most {MAX_DOMUS} guests at once; destroy one first")
 
-    def add(self, domu: Domu) -> None:
+    def add(self, domu: _G) -> None:
         """Take a guest into the list."""
         for other in self.domus:
             if other.name == domu.name or other.slot == domu.slot:
@@ -73,15 +81,15 @@ class Toolstack:
         data = image.read_bytes()
         path = f"{FILES_DIR}/linux-{hashlib.sha256(data).hexdigest()[:12]}"
         if path not in self._kernels:
-            self._lab.dom0.put(path, data)
+            self._dom0.put(path, data)
             self._kernels.add(path)
         return path
 
     def assignable(self, device: str) -> str:
         """Take a device from Dom0's driver, unless that is done, and return its address."""
-        address = self._lab.pci_address(device)
-        if address not in self._lab.dom0.get("/sys/bus/pci/drivers/pciback/slots").decode():
+        address = pci_address(self._config, device)
+        if address not in self._dom0.get("/sys/bus/pci/drivers/pciback/slots").decode():
             if device == "nvme":  # the link would come to name whichever disk appears next
-                self._lab.dom0.run(["rm", "-f", SCRATCH_DISK])
-            self._lab.dom0.run(["xl", "pci-assignable-add", address])
+                self._dom0.run(["rm", "-f", SCRATCH_DISK])
+            self._dom0.run(["xl", "pci-assignable-add", address])
         return address

@@ -11,11 +11,12 @@ from pibooster import __version__, build
 from pibooster.build import releases, sources
 from pibooster.build.apt import host_suite
 from pibooster.build.commands import add_source_options, choose_xen_release, source_warning, user_trees
-from pibooster.build.steps import note, require_tools, warn
+from pibooster.console import note, warn
 from pibooster.errors import UsageError
 from pibooster.packaging import grub, hypervisor, kernel, kernel_config, tools
 from pibooster.packaging.deb import Package
 from pibooster.paths import cache_dir, output_dir
+from pibooster.resources import require_tools
 
 _PARTS = ("xen", "linux", "tools")
 _LAB = "lab"

@@ -5,10 +5,11 @@ import shlex
 from pathlib import Path
 
 from pibooster.build import LinuxBuild, files, kconfig, kernel_make
-from pibooster.build.steps import locked, note
+from pibooster.console import note
 from pibooster.errors import PiBoosterError
 from pibooster.host import installation
 from pibooster.packaging.deb import Package
+from pibooster.resources import locked
 
 #: For each variant, the end of its packages' and its files' names.
 SUFFIXES = {"patched": "", "stock": "-baseline"}

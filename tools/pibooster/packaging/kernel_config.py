@@ -6,7 +6,7 @@ import platform
 from pathlib import Path
 
 from pibooster.build import kconfig
-from pibooster.build.steps import warn
+from pibooster.console import warn
 from pibooster.errors import PiBoosterError
 
 _OVERRIDES = Path(__file__).parent / "host.config"
