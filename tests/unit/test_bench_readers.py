@@ -132,17 +132,112 @@ def test_no_truncation_is_misread(name):
     text = text_of(name)
     for length in range(len(text)):
         try:
-            samples = reading(text[:length])
+            imported = read_bytes(text[:length].encode(), "file")
         except ReadError as error:
             assert re.search("truncated|unknown format|empty", str(error)), length
         else:
-            assert samples == READINGS[name], length
+            cut = any("may be cut short" in warning for warning in imported.warnings)
+            samples = reading(text[:length])
+            assert samples == READINGS[name][: len(samples) if cut else None], length
 
 
 def test_output_of_one_lmbench_program():
     assert reading("Process fork+exit: 12.5 microseconds\n" * 2) == [("fork+exit", 12.5)] * 2
     with pytest.raises(ReadError, match="line 2 is truncated"):
         reading("Process fork+exit: 12.5 microseconds\nProcess fork+execve: 4")
+
+
+PROGRAMS = {
+    "lat_mmap 1m /tmp/f": ("0.524288 14\n1.048576 7.250", [("mmap-0.5m", 14), ("mmap-1m", 7.25)]),
+    "lat_ctx -s 16 2 8": (
+        '\n"size=16k ovr=0.80\n2 1.75\n8 2.50',
+        [("context-switch-2p-16k", 1.75), ("context-switch-8p-16k", 2.5)],
+    ),
+    "lat_syscall read": ("Simple read: 0.1250 microseconds", [("simple-read", 0.125)]),
+    "lat_sig catch": ("Signal handler overhead: 1.5000 microseconds", [("signal-handler-overhead", 1.5)]),
+    "lat_unix_connect": ("UNIX connection cost : 9.5000 microseconds", [("unix-connection-cost", 9.5)]),
+    "lat_ops": ("integer mul: 0.75 nanoseconds", [("integer-mul", 0.75)]),
+    "par_ops": ("float add parallelism: 3.50", [("float-add-parallelism", 3.5)]),
+    "bw_unix": ("AF_UNIX sock stream bandwidth: 900.50 MB/sec", [("af-unix-sock-stream-bandwidth", 900.5)]),
+    "bw_tcp localhost": ("0.065536 800.25 MB/sec", [("socket-bandwidth-0.0625m", 800.25)]),
+    "lat_mem_rd 1 64": ('"stride=64\n0.50000 4.125', [("memory-load-stride-64-0.5m", 4.125)]),
+    "lat_fs": ("4k\t300\t5000\t9000", [("file-create-4k", 5000), ("file-delete-4k", 9000)]),
+    "lat_http localhost": (
+        "Avg xfer: 2.0KB, 20.0KB in 1.0000 millisecs, 20.48 MB/sec",
+        [("http-bandwidth", 20.48)],
+    ),
+    "lmdd if=internal": ("8.0000 MB in 0.0100 secs, 800.0000 MB/sec", [("lmdd-bandwidth", 800)]),
+    "tlb": ("tlb: 64 pages", [("tlb", 64)]),
+    "mhz": ("2500 MHz, 0.4000 nanosec clock", [("clock", 2500)]),
+    "cache": (
+        "L1 cache: 32768 bytes 1.25 nanoseconds 64 linesize 4.00 parallelism",
+        [("l1-cache-size", 32768), ("l1-cache-latency", 1.25)],
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "prompt", [None, "$ ", "root@box:~/lmbench# ./", "[me@box bin]$ /usr/lib/lmbench/bin/"]
+)
+@pytest.mark.parametrize("command", PROGRAMS)
+def test_any_lmbench_program_with_or_without_its_prompt(command, prompt):
+    output, expected = PROGRAMS[command]
+    text = f"{prompt}{command}\n{output}\n{prompt.rstrip('./')}" if prompt else output
+    assert reading(text) == expected
+    assert not read_bytes(text.encode(), "file").warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "metric", "value"),
+    [
+        ('"mappings\n0.524288 14', "mmap-0.5m", 14),
+        ("$ bw_mem 256m rd\n268.44 9000.50", "bw-mem-rd-256m", 9000.5),
+        ("$ bw_file_rd 512k open2close /tmp/rd\n0.524288 700.25", "bw-file-rd-open2close-0.5m", 700.25),
+        ('"Mmap read bandwidth\n8.39 650.00', "mmap-read-bandwidth-8m", 650),
+        ("$ par_mem -M 1m\n0.524288 5.50", "memory-load-parallelism-0.5m", 5.5),
+        ('$ lat_mem_rd -t 1 16\n"stride=16\n1.00000 9.500', "random-load-stride-16-1m", 9.5),
+        ("$ ./line\n64", "cache-line", 64),
+    ],
+)
+def test_a_title_or_a_command_explains_bare_numbers(text, metric, value):
+    assert reading(text) == [(metric, value)]
+
+
+def test_bare_numbers_are_not_guessed_at_in_silence():
+    imported = read_bytes(b"8.39 650.00\n", "file")
+    assert [(sample.metric, sample.unit) for sample in imported.samples] == [("bandwidth-8m", "MB/s")]
+    assert "paste the command too" in imported.warnings[0]
+    with pytest.raises(ReadError, match="paste the command or the title"):
+        reading("0.524288 5.50\n")
+    assert "1 rows from line 2" in read_bytes(b"Pipe latency: 2 microseconds\n2 3.50\n", "file").warnings[0]
+
+
+def test_lmbench_2s_wording():
+    text = "[lmbench2.0 results for Linux old]\nPagefaults on /usr/tmp/XXX: 3 usecs\n"
+    text += "File /usr/tmp/XXX write bandwidth:\t4000 KB/sec\n[Mon Jan 6 10:00:00 UTC 2003]\n"
+    assert reading(text) == [("page-fault", 3), ("file-write-bandwidth", 4000)]
+    assert read_bytes(text.encode(), "file").samples[0].unit == "us"
+
+
+def test_a_run_without_its_closing_date_is_read_with_a_warning():
+    text = text_of("lmbench.txt").rstrip().rpartition("\n")[0]
+    assert reading(text) == LMBENCH
+    [warning] = read_bytes(text.encode(), "file").warnings
+    assert "may be cut short" in warning
+
+
+@pytest.mark.parametrize("title", ["   L M B E N C H  2 . 0   S U M M A R Y\n", ""])
+def test_lmbenchs_summary_names_the_files_to_use(title):
+    table = "Processor, Processes - times in microseconds - smaller is better\nhost Linux 900 0.3 210. 700.\n"
+    with pytest.raises(ReadError, match=r"`make summary`.*raw files"):
+        reading(title + table)
+
+
+@pytest.mark.parametrize("kind", ["csv", "rsf", "txt"])
+@pytest.mark.parametrize(("known", "year"), [("2017", "2026"), ("2006", "2000")])
+def test_another_spec_version_is_named(kind, known, year):
+    with pytest.raises(ReadError, match=f"SPEC CPU{year} is not supported"):
+        reading(text_of(f"cpu{known}.{kind}").replace(known, year))
 
 
 def test_lat_proc_without_its_child_warns():

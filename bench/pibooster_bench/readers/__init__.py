@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pibooster_bench.readers import lmbench, spec_csv, spec_rsf, spec_txt
+from pibooster_bench.readers import lmbench, spec, spec_csv, spec_rsf, spec_txt
 from pibooster_bench.readers.base import Imported, ReadError, decode_lines
 
 __all__ = ["MAX_BYTES", "Imported", "ReadError", "read_bytes", "read_file"]
@@ -45,6 +45,8 @@ def _read(data: bytes) -> Imported:
     if not any(lines):
         raise ReadError("the file is empty")
     distinct = list(dict.fromkeys(lines))
+    if year := spec.unsupported_version(distinct):
+        raise ReadError(f"SPEC CPU{year} is not supported; PiBooster reads results of CPU2006 and CPU2017")
     for recognises, read in _READERS:
         if recognises(distinct):
             imported = read(lines)

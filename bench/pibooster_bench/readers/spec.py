@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +17,7 @@ SUCCESS = "S"
 NOT_RUN = "NR"
 _FAILURES = {"CE": "compile error", "RE": "run error", "VE": "validation error", "TE": "time error"}
 _SCORE = re.compile(r"(?:Est\. )?(SPEC(?:int|fp|rate|speed)\w*20(?:06|17)\w*)")
+_YEAR = re.compile(r"(?:spec\.cpu|SPEC(?:int|fp|rate|speed)\S*?|SPEC\S* C(?:PU|INT|FP)\D{0,4})(20\d\d)")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Iteration:
     status: str
     seconds: str
     selected: bool
+    #: How many ran at once, where the file says. CPU2006's speed runs have one of each.
+    copies: str = ""
+    threads: str = ""
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,10 @@ def assemble(
             samples.append(Sample(score.name, value, "score", Kind.WALL_TIME, Better.HIGHER))
 
     warnings = [f"{run.benchmark} ({run.tuning}): {_describe(run.status)}; left out" for run in failed]
-    if not details.get("workload", "ref").startswith("ref"):
+    details = {**details, **_widths(valid)}
+    # The formats spell it ref, refrate, refspeed and refrate(ref).
+    details["workload"] = re.sub(r"^ref.*", "ref", details.get("workload", ""))
+    if details["workload"] not in ("ref", ""):
         warnings.append(f"the workload is {details['workload']!r}, not SPEC's reference workload")
     return Imported(
         file_format,
@@ -94,6 +101,22 @@ def assemble(
         {name: value for name, value in details.items() if value},
         frozenset(index for index, run in enumerate(valid) if run.selected),
     )
+
+
+def _widths(runs: Sequence[Iteration]) -> dict[str, str]:
+    """The numbers of copies and threads. Times that differ in these can't be compared."""
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    for run in runs:
+        for name, count in (("copies", run.copies), ("threads", run.threads)):
+            if count:
+                found[name if run.tuning == "base" else f"peak {name}"][count] = None
+    return {name: ", ".join(counts) for name, counts in found.items()}
+
+
+def unsupported_version(lines: Sequence[str]) -> str | None:
+    """The year of a SPEC CPU result that names none of those which can be read."""
+    years = [match[1] for line in lines if (match := _YEAR.search(line[:200]))]
+    return years[0] if years and not {"2006", "2017"} & set(years) else None
 
 
 def _describe(status: str) -> str:

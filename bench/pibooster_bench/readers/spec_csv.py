@@ -80,4 +80,6 @@ def _iterations(number: int, record: dict[str, str]) -> Iterator[spec.Iteration]
                 "with decimal commas, separate the cells by semicolons"
             )
         selected = record.get(f"{tuning} selected") == "1"
-        yield spec.Iteration(number, record["benchmark"], tuning, status, seconds, selected)
+        copies = record.get(f"{tuning} # copies", "1" if f"{tuning} ref time" in record else "")
+        threads = record.get(f"{tuning} # threads", "")
+        yield spec.Iteration(number, record["benchmark"], tuning, status, seconds, selected, copies, threads)

@@ -50,7 +50,13 @@ def read(lines: Sequence[str]) -> Imported:
             raise truncated(f"a run of {benchmark} has no status")
         line_number, seconds = record["reported_time"]
         status, selected = record["valid"].text, record["selected"].text == "1"
-        iterations.append(spec.Iteration(line_number, benchmark, tuning, status, seconds, selected))
+        # As in the reports, a rate run has copies, and CPU2017's speed run has threads.
+        rate = "rate" in top["runmode"].text or top["rate"].text == "1"
+        copies = record["copies"].text if rate else "1" if year == "2006" else ""
+        threads = "" if rate or year == "2006" else record["threads"].text
+        iterations.append(
+            spec.Iteration(line_number, benchmark, tuning, status, seconds, selected, copies, threads)
+        )
     scores = [
         spec.Score(top[f"{tuning}mean"].line, _score_name(year, tuning, top), top[f"{tuning}mean"].text)
         for tuning in spec.TUNINGS

@@ -15,6 +15,7 @@ _HEADER = re.compile(r"Benchmarks\s.*Run Time")
 _SUMMARY = re.compile(r"((?:Est\. )?SPEC\S+)(?:\s+(\S.*))?")
 # Reference time, copies or threads; run time; ratio; status. A failure leaves some of the figures out.
 _COLUMNS = re.compile(r"((?:(?:\d[\d.,]*|--)\s+){0,3})(\*|[A-Z?]{1,2})(?:\s+|$)")
+_WORKLOAD = re.compile(r"Input set must be [^(]{0,60}\(set to\s+\W(\w+)")
 _SELECTED = "*"
 
 
@@ -46,14 +47,23 @@ def read(lines: Sequence[str]) -> Imported:
         elif len(scores) < 2 and (match := _SUMMARY.fullmatch(text)) and (name := spec.score_name(match[1])):
             scores.append(spec.Score(number, name, match[2] or ""))
     spec.require_scores(scores)
-    iterations = [run for number, line in rows for run in _iterations(number, line, base_end)]
+    first_column = lines[start].split()[1].lower()
+    iterations = [run for number, line in rows for run in _iterations(number, line, base_end, first_column)]
+    details["workload"] = _workload(lines)
     result = spec.assemble("spec-txt", iterations, scores, details)
     return replace(
         result, warnings=(*result.warnings, "the text report rounds its figures; prefer the .csv or .rsf")
     )
 
 
-def _iterations(number: int, line: str, base_end: int) -> Iterator[spec.Iteration]:
+def _workload(lines: Sequence[str]) -> str:
+    """A report names its workload only to complain that it isn't the reference one."""
+    if named := _WORKLOAD.search(" ".join(line.strip("# ") for line in lines)):
+        return named[1]
+    return "ref" if any(_TITLE.match(line.strip()) for line in lines) else ""
+
+
+def _iterations(number: int, line: str, base_end: int, first_column: str) -> Iterator[spec.Iteration]:
     benchmark = line.split()[0]
     position = len(line) - len(line.lstrip().removeprefix(benchmark).lstrip())
     # Where only peak was run, the base columns are blank. A bare status stands just after its columns.
@@ -65,5 +75,9 @@ def _iterations(number: int, line: str, base_end: int) -> Iterator[spec.Iteratio
         if not match or not tunings or (status == spec.SUCCESS and len(figures) != 3):
             raise ReadError(f"line {number}: the columns are not SPEC's usual ones; import the .csv or .rsf")
         seconds = figures[1] if status == spec.SUCCESS else ""
-        yield spec.Iteration(number, benchmark, tunings.pop(0), status, seconds, match[2] == _SELECTED)
+        first = figures[0] if figures else ""
+        copies = {"copies": first, "threads": ""}.get(first_column, "1")
+        threads = first if first_column == "threads" else ""
+        selected = match[2] == _SELECTED
+        yield spec.Iteration(number, benchmark, tunings.pop(0), status, seconds, selected, copies, threads)
         position = match.end()
