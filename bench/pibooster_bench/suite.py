@@ -35,6 +35,11 @@ class Setting:
     minimum: int = 1
     choices: tuple[str, ...] = ()
 
+    @classmethod
+    def fixed(cls, value: Value) -> Setting:
+        """What a command's own options have decided, to be recorded with the samples."""
+        return cls(value, value, "")
+
     def value(self, profile: str) -> Value:
         return self.quick if profile == "quick" else self.paper
 
@@ -81,6 +86,8 @@ class Context:
     #: Whether the target's clock counts instructions.
     icount: bool = False
     notes: list[str] = field(default_factory=list)
+    #: Where groups run side by side, waits until the others have come this far.
+    meet: Callable[[], None] = lambda: None
 
     @property
     def target(self) -> Target:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pibooster.cli import main
-from pibooster_bench.results import Kind, Sample, Setup, StepKey
+from pibooster_bench.results import Better, Kind, Sample, Setup, StepKey
 from pibooster_bench.results.folder import RunWriter
 
 DATA = Path(__file__).parent / "data" / "bench"
@@ -151,3 +151,87 @@ def test_terminal_escapes_stay_text(make_run, capsys):
 def test_an_unknown_baseline_lists_the_groups(make_run, capsys):
     assert main(["bench", "compare", str(make_run("a", "pre", [1])), "--baseline", "stock"]) == 2
     assert "there are: pre" in capsys.readouterr().err
+
+
+def fixture_text(name):
+    return (DATA / name).read_text()
+
+
+RSF_COPIES = "spec.cpu2017.results.502_gcc_r.base.000.copies: {}\n"
+OTHER_WORKLOAD = "# Input set must be 'refrate' for a valid run (set to   #\n# 'train' for this run) #\n"
+CSV, RSF, TXT = (fixture_text(f"cpu2017.{kind}") for kind in ("csv", "rsf", "txt"))
+THREADED = CSV.replace("Copies", "Threads")
+FORK = "Process fork+exit: 12.5 microseconds\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "difference"),
+    [
+        (CSV, CSV.replace("_r,4,", "_r,32,"), "copies: '4' in a; '32' in b"),
+        (
+            TXT,
+            TXT.replace("_r       4", "_r      32").replace("  4      300", " 32      300"),
+            "copies: '4' in",
+        ),
+        (CSV, RSF + RSF_COPIES.format(32), "copies: '4' in a; '32' in b"),
+        (THREADED, THREADED.replace("_r,4,", "_r,8,"), "threads: '4' in a; '8' in b"),
+        (TXT, OTHER_WORKLOAD + TXT, "workload: 'ref' in a; 'train' in b"),
+        (RSF, CSV.replace("refrate", "test"), "workload: 'ref' in a; 'test' in b"),
+        (f"$ lat_proc fork\n{FORK}", f"$ lat_proc -P 8 fork\n{FORK}", "copies: '1' in a; '8' in b"),
+        (f"[SYNC_MAX: 1]\n{FORK}", f"[SYNC_MAX: 2]\n{FORK}", "copies: '1' in a; '2' in b"),
+        (*(f"[lmbench{n}.0 results for x]\n{FORK}" for n in (2, 3)), "lmbench version: '2' in a; '3' in b"),
+        (CSV.replace("refrate", "refrate(ref)"), RSF + RSF_COPIES.format(4), None),
+        (TXT, CSV, None),
+    ],
+    ids=range(11),
+)
+def test_files_of_unlike_settings_warn(compare, tmp_path, first, second, difference):
+    (tmp_path / "a").write_text(first)
+    (tmp_path / "b").write_text(second)
+    [result] = compare(tmp_path / "a", tmp_path / "b")
+    unlike = [warning for warning in result["warnings"] if warning.startswith("unlike")]
+    assert [difference in warning for warning in unlike] == ([True] if difference else [])
+
+
+@pytest.mark.parametrize(
+    ("forks", "adds", "value", "verdict"),
+    [
+        ((800, 200), (0.35, 0.35), 0.5, "better"),
+        # The whole difference is one step of the rounded measure's last digit.
+        ((800, 800), (0.35, 0.36), 1.014, "no significant difference"),
+    ],
+)
+def test_a_rounded_measure_leaves_the_geometric_mean_its_verdict(
+    compare, tmp_path, forks, adds, value, verdict
+):
+    arguments = []
+    for group, fork, add in zip("ab", forks, adds, strict=True):
+        for noise in (-0.1, 0, 0.1):
+            path = tmp_path / f"{group}{noise}"
+            path.write_text(
+                f"Process fork+exit: {fork + noise} microseconds\ninteger add: {add} nanoseconds\n"
+            )
+            arguments.append(f"{group}={path}")
+    [mean] = compare(*arguments)[0]["geometric_means"]
+    assert (mean["value"], mean["verdict"]) == (pytest.approx(value, abs=0.001), verdict)
+    assert mean["interval"][0] < mean["value"] < mean["interval"][1]
+
+
+def test_compare_and_report_give_one_rate(compare, tmp_path):
+    """An idle interval, then two of unequal length; and two repeats that differ."""
+    with RunWriter.create(tmp_path / "run", profile="quick") as writer:
+        for group, repeat, scale in (("baseline", 0, 10), ("baseline", 1, 20), ("pre", 0, 1)):
+            samples = [Sample("load-start", 3, "s", Kind.WALL_TIME, Better.NEITHER)]
+            for time, count in ((3, 0), (6, 10), (15, 14)):
+                samples.append(Sample("flushes", count * scale, "flushes", Kind.EVENTS, time=time))
+            writer.add(StepKey("flush-rate", group, repeat=repeat), Setup(emulated=True), samples)
+    [flushes] = compare(writer.path)[0]["measures"]
+    assert flushes["unit"] == "flushes/min"
+    assert {group: figures["mean"] for group, figures in flushes["groups"].items()} == {
+        "baseline": 1800,
+        "pre": 120,
+    }
+    assert main(["bench", "report", str(writer.path)]) == 0
+    report = (writer.path / "report.md").read_text()
+    assert "| baseline | 0.2000 | - | 0 | 1,800 |" in report
+    assert "| pre | 0.2000 | - | 0 | 120 |" in report

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Planning and running: order, shared boots, resuming, failures and the cache's state."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -112,6 +113,31 @@ def test_a_failed_boot_fails_its_steps_only(tmp_path, machine):
     assert [step.key.group for step in run.steps] == ["dyn", "dyn"]
 
 
+def test_a_failure_to_stop_a_system_hides_no_failure_and_no_interrupt(tmp_path, machine, monkeypatch, capsys):
+    boot = machine.boot
+
+    @contextlib.contextmanager
+    def stuck(wanted):
+        try:
+            with boot(wanted) as system:
+                yield system
+        finally:
+            raise PiBoosterError("it would not stop")
+
+    def raising(error: BaseException) -> Suite:
+        def action(_context: Context) -> None:
+            raise error
+
+        return suite("a", action)
+
+    monkeypatch.setattr(machine, "boot", stuck)
+    run = carry_out(tmp_path / "a", machine, [raising(PiBoosterError("no luck"))], groups=["baseline"])
+    assert list(run.failures.values()) == ["no luck"]
+    assert "it would not stop" in capsys.readouterr().out
+    with pytest.raises(KeyboardInterrupt):
+        carry_out(tmp_path / "b", machine, [raising(KeyboardInterrupt())])
+
+
 def test_a_step_whose_busy_state_died_is_no_result(tmp_path, machine):
     crash = suite("a", lambda context: context.target.loads[0].signal(9), load=Load.BUSY)
     run = carry_out(tmp_path, machine, [crash], groups=["baseline"])
@@ -187,8 +213,8 @@ def test_the_command_never_overwrites_a_folder(tmp_path, capsys):
         (["--on", "lab", "--peer", "x"], 2, "--peer has no meaning"),
         (["--on", "lab", "--suite", "spec-cpu2017"], 1, "needs --set spec-cpu2017.path"),
         (["--on", "lab", "--suite", "switch", "--group", "pre"], 1, "only the dyn group"),
-        (["--on", "lab", "--cpus", "99"], 1, "1 to 8 CPUs"),
-        (["--on", "lab", "--xen-release", "3.0"], 1, "unknown Xen release"),
+        (["--on", "lab", "--cpus", "99"], 2, "1 to 8 CPUs"),
+        (["--on", "lab", "--xen-release", "9"], 2, "unknown Xen release"),
     ],
 )
 def test_the_command_explains_what_it_cannot_do(tmp_path, monkeypatch, capsys, arguments, status, message):

@@ -2,67 +2,65 @@
 """The main job's bookkeeping, on stand-ins for its two machines."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from fake_bench import Clock, FakeTarget, system_of
 
 from pibooster.cli import main
 from pibooster.errors import PiBoosterError
+from pibooster.target import Result
 from pibooster_bench.commands import mainjob
-from pibooster_bench.machines.system import Boot
-from pibooster_bench.results import Setup
 from pibooster_bench.results.folder import load_run
-
-
-class FakeDomain:
-    def __init__(self, flushes_per_load: int) -> None:
-        self.flushes = 18_000  # from its boot
-        self._per_load = flushes_per_load
-
-    def run(self, _command: Sequence[str], timeout: float) -> None:
-        self.flushes += self._per_load
-
-    def get(self, _path: str) -> bytes:
-        return b"console=hvc0"
+from pibooster_bench.suites import lmbench
 
 
 class FakeLab:
     directory = Path("logs")
 
-    def __init__(self, group: str) -> None:
-        self._per_load = 2000 if group == "baseline" else 1
-        self.dom0 = FakeDomain(self._per_load)
+    def __init__(self, boot) -> None:
+        self.boot, self.stopped = boot, threading.Event()
+        self.dom0 = FakeTarget(Clock(), cache=True)
+        self.dom0.answer = self.answer
+        self.toolstack = SimpleNamespace(domus=[self.dom0])
+        self.flushes = 18_000  # from its boot
 
-    def start_domu(self) -> FakeDomain:
-        return FakeDomain(self._per_load * 2)
+    def answer(self, argv: list[str]) -> Result:
+        if "stress" in argv:
+            self.flushes += (2000 if self.boot.group == "baseline" else 1) * (
+                1 + (self.boot.domain == "domu")
+            )
+        return Result(0, "", "")
 
-    def traced_flushes(self, domain: FakeDomain) -> int:
-        return domain.flushes
+    def traced_flushes(self, _domain: FakeTarget) -> int:
+        return self.flushes
 
     def log_problems(self) -> list[str]:
         return []
 
 
 @pytest.fixture(autouse=True)
-def running(monkeypatch: pytest.MonkeyPatch) -> set[str]:
-    groups: set[str] = set()
+def labs(monkeypatch):
+    booted = []
 
     @contextlib.contextmanager
-    def boot(_machine: object, boot: Boot) -> Iterator[SimpleNamespace]:
-        groups.add(boot.group)
+    def boot(_machine, boot):
+        booted.append(lab := FakeLab(boot))
+        system = system_of(lab.dom0)
+        system.lab = lab
         try:
-            yield SimpleNamespace(lab=FakeLab(boot.group), setup=Setup(emulated=True))
+            yield system
         finally:
-            groups.remove(boot.group)
+            lab.stopped.set()
 
     monkeypatch.setattr(mainjob.LabMachine, "boot", boot)
-    monkeypatch.setattr(mainjob.lmbench, "lat_proc", lambda _target, _case: 1000.0)
-    return groups
+    monkeypatch.setattr(lmbench, "lat_proc", lambda _target, _case: 1000.0)
+    return booted
 
 
-def test_each_load_gets_its_own_flushes(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
+def test_each_load_gets_its_own_flushes(tmp_path, capsys):
     assert main(["run", "--output", str(tmp_path)]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "Dom0 Firefox round 2 2,000 1 -99.95%" in lines
@@ -72,18 +70,42 @@ def test_each_load_gets_its_own_flushes(tmp_path: Path, capsys: pytest.CaptureFi
     assert len(load_run(tmp_path).steps) == 4
 
 
-def test_a_failure_stops_both_machines_and_keeps_what_was_measured(
-    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, running: set[str]
-) -> None:
-    def refuse(_lab: FakeLab) -> None:
-        raise PiBoosterError("no DomU")
+def test_both_machines_enter_each_phase_together(tmp_path, monkeypatch):
+    order, answer = [], FakeLab.answer
+    ahead = threading.Event()
 
-    monkeypatch.setattr(FakeLab, "start_domu", refuse)
+    def dawdle(lab, argv):
+        if "firefox" in argv:
+            ahead.set()
+        elif "fork" in argv and lab.boot.group == "baseline" and lab.boot.domain == "dom0":
+            ahead.wait(0.3)  # time for the other machine to run ahead, if it could
+        order.extend(word for word in ("fork", "firefox") if word in argv)
+        return answer(lab, argv)
+
+    monkeypatch.setattr(FakeLab, "answer", dawdle)
+    assert main(["run", "--rounds", "1", "--output", str(tmp_path)]) == 0
+    assert order[:4] == ["fork", "fork", "firefox", "firefox"]
+
+
+def test_a_failure_stops_both_machines_and_keeps_what_was_measured(tmp_path, monkeypatch, labs, capsys):
+    answer = FakeLab.answer
+
+    def fail_or_hang(lab, argv):
+        if lab.boot.domain == "dom0" or "stress" not in argv:
+            return answer(lab, argv)
+        if lab.boot.group == "baseline":
+            assert lab.stopped.wait(60)
+        raise PiBoosterError(f"{lab.boot.group} broke")
+
+    monkeypatch.setattr(FakeLab, "answer", fail_or_hang)
     assert main(["run", "--output", str(tmp_path)]) == 1
-    assert not running
-    assert [step.key.domain for step in load_run(tmp_path).steps] == ["dom0", "dom0"]
+    assert "patched broke" in capsys.readouterr().err
+    assert all(lab.stopped.is_set() for lab in labs)
+    run = load_run(tmp_path)
+    assert [step.key.domain for step in run.steps] == ["dom0", "dom0"]
+    assert list(run.failures.values()) == ["patched broke"]
 
 
-def test_a_warning_in_a_log_fails_the_job(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_a_warning_in_a_log_fails_the_job(tmp_path, monkeypatch):
     monkeypatch.setattr(FakeLab, "log_problems", lambda _lab: ["WARNING: CPU: 0"])
     assert main(["run", "--output", str(tmp_path)]) == 1

@@ -21,6 +21,7 @@ from pibooster.paths import cache_dir
 
 COMMANDS = {
     "run": ("pibooster_bench.commands.mainjob", "boot stock and patched in the lab and compare them"),
+    "measure": ("pibooster_bench.commands.measure", "say what a command of yours gains"),
     "build": ("pibooster.build.commands", "build stock and patched Xen and Linux"),
     "lab": ("pibooster.lab.commands", "run a command or a shell in an emulated Xen host"),
     "doctor": ("pibooster.host.commands.doctor", "measure whether this machine gains, and say the next step"),

@@ -5,14 +5,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
 from pibooster_bench.analysis import setups, stats
 from pibooster_bench.analysis.dataset import Experiment
 from pibooster_bench.analysis.stats import Ratio, Significance, Summary
+from pibooster_bench.analysis.timeline import Timeline, is_count, is_marker
 from pibooster_bench.results import Better, Group, Kind, Sample, Step
+from pibooster_bench.results.groups import BASELINE_DETAIL
 
 
 class Measure(NamedTuple):
@@ -27,9 +29,8 @@ class Measure(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample) -> Measure:
-        return cls(
-            sample.metric, sample.unit, sample.kind, sample.better, sample.load, sample.time is not None
-        )
+        unit = f"{sample.unit}/min" if is_count(sample) else sample.unit
+        return cls(sample.metric, unit, sample.kind, sample.better, sample.load, sample.time is not None)
 
     @property
     def label(self) -> str:
@@ -85,19 +86,20 @@ class Comparison:
         ]
         if kind not in (Kind.INSTRUCTIONS, Kind.WALL_TIME) or group == over or not ratios:
             return None
-        mean = stats.geometric_mean_cost(
-            [(row.summaries[over], row.summaries[group], row.measure.better) for row, _ in ratios]
-        )
-        if any(ratio.verdict is Significance.UNTESTED for _, ratio in ratios):
+        pairs = [(row.summaries[over], row.summaries[group], row.measure.better) for row, _ in ratios]
+        mean = stats.geometric_mean_cost(pairs, rounded=kind is Kind.WALL_TIME)
+        if all(ratio.verdict is Significance.UNTESTED for _, ratio in ratios):
             return Ratio(mean.value, None, Significance.UNTESTED)
         return mean
 
 
-def compare(experiment: Experiment, baseline: str = Group.BASELINE) -> Comparison:
+def compare(experiment: Experiment, baseline: str = Group.BASELINE, *, intervals: bool = True) -> Comparison:
+    """Without `intervals` nothing is tested, and SciPy isn't needed."""
     summaries: dict[Measure, dict[str, Summary]] = defaultdict(dict)
     for group, steps in experiment.groups.items():
         for measure, values in _independent_values(steps).items():
-            summaries[measure][group] = stats.summarise(values)
+            summary = stats.summarise(values)
+            summaries[measure][group] = summary if intervals else replace(summary, squared_error=None)
     rows = []
     for measure, groups in summaries.items():
         others = [group for group in groups if group != baseline and baseline in groups]
@@ -116,24 +118,26 @@ def _independent_values(steps: Sequence[Step]) -> dict[Measure, list[float]]:
     """What counts as one sample of each measure.
 
     Readings within a step share a boot and its luck, so where there are several steps, each gives one
-    value: its mean. A lone step's readings count singly, unless they are the points of a time series.
+    value: its mean. A lone step's readings count singly. A whole time series is one reading.
     """
     readings: dict[Measure, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for index, step in enumerate(steps):
+        series: set[Measure] = set()
         for sample in step.samples:
-            if not _is_marker(sample):
-                readings[Measure.of(sample)][index].append(sample.value)
+            if not is_marker(sample):
+                measure = Measure.of(sample)
+                if not measure.series:
+                    readings[measure][index].append(sample.value)
+                elif measure not in series:
+                    series.add(measure)
+                    if (figure := Timeline(step).figure(sample)) is not None:
+                        readings[measure][index].append(figure)
     return {
         measure: [fmean(values) for values in by_step.values()]
-        if len(by_step) > 1 or measure.series
+        if len(by_step) > 1
         else next(iter(by_step.values()))
         for measure, by_step in readings.items()
     }
-
-
-def _is_marker(sample: Sample) -> bool:
-    """A marker says when something happened in a time series, so it has no useful mean or ratio."""
-    return sample.kind is Kind.WALL_TIME and sample.better is Better.NEITHER
 
 
 def _notes(experiment: Experiment) -> list[str]:
@@ -141,4 +145,6 @@ def _notes(experiment: Experiment) -> list[str]:
     for step in experiment.steps:
         for note in step.notes:
             groups[note][step.key.group] = None
+        if meaning := step.setup.details.get(BASELINE_DETAIL):
+            groups[f"this is {meaning}, not stock"][Group.BASELINE] = None
     return [f"{', '.join(names)}: {note}" for note, names in groups.items()]

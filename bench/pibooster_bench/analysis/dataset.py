@@ -26,9 +26,13 @@ class Experiment:
     groups: Mapping[str, Sequence[Step]]
 
     @property
+    def place(self) -> str:
+        """The domain, as it is written."""
+        return {"dom0": "Dom0", "domu": "DomU"}.get(self.domain, self.domain)
+
+    @property
     def conditions(self) -> str:
-        domain = {"dom0": "Dom0", "domu": "DomU"}.get(self.domain, self.domain)
-        return ", ".join(filter(None, (domain, *self.scenario.split("+"))))
+        return ", ".join(filter(None, (self.place, *self.scenario.split("+"))))
 
     @property
     def title(self) -> str:

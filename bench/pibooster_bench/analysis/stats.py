@@ -6,6 +6,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import StrEnum
 from statistics import fmean, variance
 
@@ -75,11 +76,12 @@ def ratio(baseline: Summary, new: Summary, better: Better) -> Ratio:
     return Ratio(value, interval, _verdict(significant, new.mean < baseline.mean, better))
 
 
-def geometric_mean_cost(pairs: Sequence[tuple[Summary, Summary, Better]]) -> Ratio:
+def geometric_mean_cost(pairs: Sequence[tuple[Summary, Summary, Better]], *, rounded: bool = False) -> Ratio:
     """The geometric mean of new over baseline, for positive means; below 1 is better.
 
     Ratios of measures in which higher is better are inverted. A suite's measures share their boots and
     err together, so averaging them removes no noise: the margin is the mean of theirs, on logarithms.
+    With `rounded`, a measure that repeats exactly is known only to its last digit.
     """
     log = fmean(
         math.log(new.mean / baseline.mean) * (-1 if better is Better.HIGHER else 1)
@@ -92,10 +94,21 @@ def geometric_mean_cost(pairs: Sequence[tuple[Summary, Summary, Better]]) -> Rat
             if summary.squared_error is None:
                 return Ratio(math.exp(log), None, Significance.UNTESTED)
             terms.append((summary.squared_error / summary.mean**2, summary.count - 1))
-        margins.append(_critical_value(terms) * math.sqrt(sum(error for error, _ in terms)))
+        error = sum(error for error, _ in terms)
+        if rounded and not error:
+            margins.append(_rounding(baseline.mean) + _rounding(new.mean))
+        else:
+            margins.append(_critical_value(terms) * math.sqrt(error))
     margin = fmean(margins)
     interval = (math.exp(log - margin), math.exp(log + margin))
     return Ratio(math.exp(log), interval, _verdict(abs(log) > margin, log < 0, Better.LOWER))
+
+
+def _rounding(value: float) -> float:
+    """Half a unit of the last digit, over the value. Benchmarks print units, and two digits at least."""
+    digits = Decimal(f"{value:.12g}")
+    last = min(int(digits.as_tuple().exponent), digits.adjusted() - 1)
+    return 10.0**last / 2 / value
 
 
 def _verdict(significant: bool, fell: bool, better: Better) -> Significance:

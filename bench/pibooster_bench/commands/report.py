@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster_bench.analysis.dataset import load_folders
-from pibooster_bench.report import render
-from pibooster_bench.report.contents import build_report
+from pibooster_bench.commands.shared import write_files
+from pibooster_bench.report import HTML_FILE, MARK, MARKDOWN_FILE, PLOT_FOLDER
 
 
 def register(parser: argparse.ArgumentParser) -> None:
@@ -20,18 +20,22 @@ def register(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="FOLDER",
-        help=f"where to write {render.HTML_FILE}, {render.MARKDOWN_FILE} and {render.PLOT_FOLDER}/ "
+        help=f"where to write {HTML_FILE}, {MARKDOWN_FILE} and {PLOT_FOLDER}/ "
         "(default: RUN, if there is only one)",
     )
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
+    # These need the optional libraries, which --help doesn't.
+    from pibooster_bench.report import render
+    from pibooster_bench.report.contents import build_report
+
     if args.output is None and len(args.runs) > 1:
         raise UsageError("a report of several folders needs a place of its own; give --output")
     folder = args.output or args.runs[0]
     _replace(folder, render.files(build_report(load_folders(args.runs))))
-    print(folder / render.HTML_FILE, folder / render.MARKDOWN_FILE, sep="\n")
+    print(folder / HTML_FILE, folder / MARKDOWN_FILE, sep="\n")
     return 0
 
 
@@ -42,16 +46,11 @@ def _replace(folder: Path, files: Mapping[str, bytes]) -> None:
             raise PiBoosterError(
                 f"{path} is not from an earlier report; move it away, or give another --output"
             )
-    for name, content in files.items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(content)
-        partial.replace(path)
-    for path in (folder / render.PLOT_FOLDER).glob("*.svg"):
+    write_files(folder, files)
+    for path in (folder / PLOT_FOLDER).glob("*.svg"):
         if str(path.relative_to(folder)) not in files and _is_ours(path):
             path.unlink()
 
 
 def _is_ours(path: Path) -> bool:
-    return path.is_file() and render.MARK.encode() in path.read_bytes()
+    return path.is_file() and MARK.encode() in path.read_bytes()

@@ -13,8 +13,10 @@ from typing import Any
 
 from pibooster.arguments import positive_int
 from pibooster.errors import PiBoosterError, UsageError
-from pibooster.host.machine import Machine as LocalMachine
+from pibooster.host.machine import Machine
+from pibooster_bench.commands import shared
 from pibooster_bench.machines.host import HostMachine, HostOptions
+from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.machines.load import BUSY_STATES
 from pibooster_bench.machines.system import Provider
 from pibooster_bench.results.folder import RUNS_DIR, RunWriter, new_run_path
@@ -24,7 +26,6 @@ from pibooster_bench.running.runner import Runner
 from pibooster_bench.suite import PROFILES
 from pibooster_bench.suites.catalog import CATALOG, SETS
 
-_MOST_REPEATS = 1000
 _OPTIONS = {
     "lab": ("xen_release", "iommu", "cpus"),
     "host": tuple(field.name for field in fields(HostOptions)),
@@ -62,7 +63,7 @@ def register(parser: argparse.ArgumentParser) -> None:
         ("--scenario", SCENARIOS, ", ".join(SCENARIOS)),
     ):
         add(option, type=_names(choices), action="extend", metavar="NAMES", help=summary)
-    add("--repeats", type=positive_int, metavar="N", help="boots per group")
+    add("--repeats", type=shared.repeats, metavar="N", help="boots per group")
     add(
         "--duration", type=positive_int, metavar="SECONDS", help="for each suite that has a `seconds` setting"
     )
@@ -78,20 +79,17 @@ def register(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="show the boots and their steps in order, and stop")
 
     add = parser.add_argument_group("where the results go").add_mutually_exclusive_group().add_argument
-    add("-o", "--output", type=Path, metavar="FOLDER", help=f"new or empty (default: one in ./{RUNS_DIR})")
+    shared.add_output_option(add)
     add("--resume", type=Path, metavar="FOLDER", help="finish this run, with the options that it began with")
 
     add = parser.add_argument_group("where to run").add_argument
-    add("--on", choices=tuple(_OPTIONS), help="default: host in a Xen PV domain or a Dom0, otherwise lab")
+    shared.add_site_option(add)
     add("--xen-release", metavar="RELEASE", help="lab: 4.17 (the default) or 4.20")
     add("--iommu", choices=("vtd", "amd"), help="lab: the emulated IOMMU (default: vtd)")
     add("--cpus", type=positive_int, metavar="N", help="lab: CPUs, except where instructions are counted")
     add("--disk-dir", metavar="FOLDER", help="host: a folder on the disk under test, for a temporary file")
     add("--peer", metavar="ADDRESS", help="host: a machine of yours that runs netserver")
-    add("--guest", metavar="DOMAIN", help="host: measure this running DomU, from Dom0")
-    add(
-        "--guest-shell", metavar="COMMAND", help="host: runs a script as root there, as 'ssh root@guest' does"
-    )
+    shared.add_guest_options(add)
     parser.set_defaults(run=_run)
 
 
@@ -99,18 +97,13 @@ def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
 def _site(args: argparse.Namespace) -> dict[str, Any]:
     """Where to run, in the form in which the run stores it."""
-    platform = LocalMachine().platform()
-    where = args.on or ("host" if platform.guest_type == "PV" or platform.role == "dom0" else "lab")
+    where = args.on or shared.default_site()
     given = {name: value for names in _OPTIONS.values() for name in names if (value := getattr(args, name))}
     if foreign := [name for name in given if name not in _OPTIONS[where]]:
-        raise UsageError(f"{_flag(foreign[0])} has no meaning with --on {where}")
-    if where == "host" and platform.role == "domu" and not args.scenario:
+        raise UsageError(f"{shared.flag(foreign[0])} has no meaning with --on {where}")
+    if where == "host" and Machine().platform().role == "domu" and not args.scenario:
         raise UsageError("a DomU can't see how Xen was booted; say so with --scenario")
     return {"on": where, "options": given}
 
@@ -118,15 +111,10 @@ def _site(args: argparse.Namespace) -> dict[str, Any]:
 def _machine(site: Mapping[str, Any]) -> Provider:
     if site["on"] == "host":
         return HostMachine(HostOptions(**site["options"]))
-    # A real host needs none of the lab's libraries.
-    from pibooster_bench.machines.lab import LabMachine
-
     return LabMachine(**site["options"])
 
 
 def _selection(args: argparse.Namespace) -> Selection:
-    if (args.repeats or 0) > _MOST_REPEATS:
-        raise UsageError(f"--repeats can be {_MOST_REPEATS} at most")
     overrides = dict(args.set or ())
     if args.busy_state:
         overrides[f"{BUSY}.state"] = args.busy_state
@@ -183,8 +171,10 @@ def _run(args: argparse.Namespace) -> int:
 def _resume(args: argparse.Namespace) -> int:
     for name in (*_CHOICES, "on", "dry_run", *_OPTIONS["lab"], *_OPTIONS["host"]):
         if getattr(args, name):
-            raise UsageError(f"a run resumes as it began; drop {_flag(name)}, or start a new run")
+            raise UsageError(f"a run resumes as it began; drop {shared.flag(name)}, or start a new run")
     with RunWriter.resume(args.resume) as writer:
+        if writer.profile not in PROFILES:
+            raise PiBoosterError(f"`pibooster bench run` did not make {args.resume}, and can't resume it")
         plan = Plan.from_json(writer.plan, CATALOG)
         where, options = str(writer.plan.get("on")), writer.plan.get("options")
         if where not in _OPTIONS or not isinstance(options, dict) or options.keys() - _OPTIONS[where]:
@@ -198,7 +188,7 @@ def _carry_out(plan: Plan, machine: Provider, writer: RunWriter) -> int:
     _say(f"Results go to {writer.path}")
     try:
         unfinished = Runner(plan, CATALOG, machine, writer, _say).run()
-    except (KeyboardInterrupt, SystemExit):
+    except (KeyboardInterrupt, SystemExit, PiBoosterError):
         _say(f"The finished steps are kept; {resume} does the rest")
         raise
     if unfinished:

@@ -7,19 +7,20 @@ import contextlib
 import os
 import re
 import shlex
+import subprocess
 import sys
 import tempfile
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster.host import facts, machine, toolstack
-from pibooster.target import LocalTarget, Target
+from pibooster.target import LocalTarget, Target, argv_of
 from pibooster_bench.machines.guest import GuestTarget
-from pibooster_bench.machines.system import Boot, Provider, System, cpu_models, prepare_module
-from pibooster_bench.results import Setup
-from pibooster_bench.results.groups import GROUPS, has_mitigations, iommu_mode
+from pibooster_bench.machines.system import CACHE_SWITCH, Boot, Provider, System, cpu_models, prepare_module
+from pibooster_bench.results import Group, Setup
+from pibooster_bench.results.groups import BASELINE_DETAIL, CACHE_OFF, GROUPS, has_mitigations, iommu_mode
 
 _IOMMUS = {"VT-d": "vtd", "AMD-Vi": "amd"}
 _NO_MITIGATIONS = re.compile(r"(^| )(spec-ctrl=(no|0|off|false)|no-spec-ctrl)( |$)")
@@ -107,7 +108,9 @@ class HostMachine(Provider):
             )
         with self._target() as target:
             self._setup = self._describe(target)
-            self._patched = "ptcache.enabled" in target.counters()
+            counters = target.counters()
+        self._patched = "ptcache.enabled" in counters
+        self._supported = bool(counters.get("ptcache.supported"))
 
     @contextlib.contextmanager
     def _target(self) -> Iterator[Target]:
@@ -187,8 +190,39 @@ class HostMachine(Provider):
                 options=self._options,
             )
             was_on = target.counters().get("ptcache.enabled")
-            try:
+            with contextlib.nullcontext() if was_on is None else _restoring_cache(system, bool(was_on)):
                 yield system
-            finally:
-                if was_on is not None:
-                    system.switch_cache(bool(was_on))
+
+
+@contextlib.contextmanager
+def _restoring_cache(system: System, on: bool) -> Iterator[None]:
+    """Leave the cache switched `on`. If this process is killed, a shell that outlives it does that."""
+    script = f"read -r _ || echo {on:d} >{shlex.quote(CACHE_SWITCH)}"
+    argv = system.target.wrap(script) if isinstance(system.target, GuestTarget) else argv_of(script)
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True) as guard:
+        try:
+            yield
+        finally:
+            system.switch_cache(on)
+            guard.communicate(b"restored\n")
+
+
+class CacheSwitchingHost(HostMachine):
+    """A patched host whose baseline is the same boot with the cache off."""
+
+    def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:
+        if not self._facts.platform.role:
+            return "this machine doesn't run on Xen"
+        if not self._patched:
+            return "this domain's kernel has no page-table cache to switch"
+        if not self._supported:
+            return "the cache saves nothing in this domain, and `pibooster doctor` says why"
+        return None
+
+    @contextlib.contextmanager
+    def boot(self, boot: Boot) -> Iterator[System]:
+        with super().boot(boot) as system:
+            system.switch_cache(boot.group != Group.BASELINE)
+            details = {**system.setup.details, BASELINE_DETAIL: CACHE_OFF}
+            system.setup = replace(system.setup, details=details)
+            yield system

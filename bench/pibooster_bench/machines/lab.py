@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pibooster import build
+from pibooster.errors import PiBoosterError, UsageError
 from pibooster.lab import (
     DOM0_ADDRESS,
     NIC_INTERFACES,
@@ -18,6 +19,7 @@ from pibooster.lab import (
     DomuConfig,
     Lab,
     LabConfig,
+    LabJob,
     guest_program,
 )
 from pibooster.paths import cache_dir
@@ -27,7 +29,8 @@ from pibooster_bench.machines.system import Boot, Provider, System, cpu_models, 
 from pibooster_bench.results import Setup
 from pibooster_bench.results.groups import GROUPS, Cache, has_mitigations, iommu_mode
 
-_BROWSER_MB = 2560
+BROWSER_MB = 2560
+_BUSY_TIME = Path(__file__).with_name("busytime.c")
 _XEN_AND_SPARE_MB = 256
 _VIRTUAL_DISK = "/dev/xvdb"
 _OWN_ADDRESS, _PEER_ADDRESS = "10.78.0.1", "10.78.0.2"
@@ -40,6 +43,17 @@ class _LabSystem(System):
     lab: Lab
     virtual_io: bool
     _linked: bool = False
+    _clock: LabJob | None = None
+
+    def instructions(self) -> int:
+        # Under icount, that is the time for which Xen has run any vCPU.
+        if self._clock is None:
+            path = "/run/pibooster-busytime"
+            self.lab.dom0.put(path, self.compile(_BUSY_TIME).read_bytes(), 0o755)
+            self._clock = self.lab.dom0.spawn([path])
+        with contextlib.suppress(OSError):  # it has ended, and read_line() says why
+            self._clock.write(b"\n")
+        return int(self._clock.read_line())
 
     def compile(self, source: Path, *cflags: str) -> Path:
         return guest_program(source, *cflags)
@@ -94,7 +108,10 @@ class LabMachine(Provider):
     cpus: int = 1
 
     def __post_init__(self) -> None:
-        LabConfig(xen_release=self.xen_release, iommu=self.iommu, cpus=self.cpus)  # checks them
+        try:
+            LabConfig(xen_release=self.xen_release, iommu=self.iommu, cpus=self.cpus)
+        except PiBoosterError as error:
+            raise UsageError(str(error)) from None
 
     def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:
         if boot.domain == "domu" and not GROUPS[boot.group].xen:
@@ -112,7 +129,7 @@ class LabMachine(Provider):
         linux_args: tuple[str, ...] = ()
         linux_args += ("xen_ptcache=off",) if group.cache in (Cache.OFF, Cache.SWITCHED) else ()
         linux_args += () if group.fast_paths else ("xen_pv_fastpath=off",)
-        memory = max(platform.memory_mb, _BROWSER_MB if boot.browser else 0)
+        memory = max(platform.memory_mb, BROWSER_MB if boot.browser else 0)
         dom0_memory, guest = max(memory, LabConfig.dom0_memory_mb), None
         if boot.domain == "domu":
             dom0_memory = LabConfig.dom0_memory_mb

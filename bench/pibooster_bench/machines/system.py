@@ -20,6 +20,8 @@ from pibooster_bench.results import Setup
 if TYPE_CHECKING:
     from pibooster.lab import Lab, LabConfig
 
+CACHE_SWITCH = f"/{ptcache.SYSFS}/enabled"
+
 
 @dataclass(frozen=True)
 class Platform:
@@ -111,12 +113,15 @@ class System(ABC):
                 own[name] = known[0]
         return own
 
+    def instructions(self) -> int:
+        """What all domains, and Xen on their behalf, have executed so far. Idle time is left out."""
+        raise PiBoosterError("only the lab can count instructions; run this with --on lab")
+
     def switch_cache(self, on: bool) -> None:
         """Switch the page-table cache, unless it is in that state already."""
-        path = f"/{ptcache.SYSFS}/enabled"
-        if int(self.target.get(path)) != on:
+        if int(self.target.get(CACHE_SWITCH)) != on:
             try:
-                self.target.put(path, b"%d\n" % on)
+                self.target.put(CACHE_SWITCH, b"%d\n" % on)
             except PiBoosterError as error:
                 raise PiBoosterError(f"{error}; `pibooster doctor` says why") from error
 

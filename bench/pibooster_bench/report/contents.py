@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from pibooster_bench.analysis.tables import ABSENT, INTERVAL, Table, comparison_tables
-from pibooster_bench.report import blocks, forks, macro, micro, paper, targets
+from pibooster_bench.report import blocks, forks, macro, measure, micro, paper, targets
 from pibooster_bench.report.data import Data, timelines
 from pibooster_bench.report.document import Block, Notice, Paragraph, Section
 from pibooster_bench.report.plots import Lines
 from pibooster_bench.results import Run, Step
-from pibooster_bench.results.groups import GROUPS
+from pibooster_bench.results.groups import BASELINE_DETAIL, GROUPS
 from pibooster_bench.suites.catalog import CATALOG
+from pibooster_bench.suites.measure import NAME as MEASURE
 
 _MOST_ERROR_CHARACTERS = 300
 
@@ -22,6 +23,7 @@ _MOST_ERROR_CHARACTERS = 300
 def build_report(runs: Sequence[Run]) -> Section:
     data = Data(runs)
     parts = {
+        "Your command": measure.own_commands,
         "Targets": _targets,
         "IOTLB flushes": micro.flush_rate,
         "Allocating a table": micro.allocation,
@@ -36,16 +38,26 @@ def build_report(runs: Sequence[Run]) -> Section:
         "Other suites": _other_suites,
         "Runs": _runs,
     }
+    if _only_commands(data):
+        parts = {title: parts[title] for title in ("Your command", "Runs")}
     sections = [Section(title, content) for title, part in parts.items() if (content := list(part(data)))]
     return Section("PiBooster benchmark report", [*_introduction(data), *sections])
 
 
+def _only_commands(data: Data) -> bool:
+    """The runs are all `pibooster measure`'s, to which the paper and the project's targets don't apply."""
+    return bool(data.comparisons) and data.of(MEASURE) == data.comparisons
+
+
 def _introduction(data: Data) -> Iterator[Block]:
-    yield Paragraph(
+    beside = (
         f"Our measurements beside those of Zhang and Cheng's paper (arXiv 1910.09277), which used "
-        f"{paper.PLATFORM}. A mean's ± and a ratio's brackets are the {INTERVAL}. One sample has none, "
-        "and supports no verdict. Where a group was booted only once, its interval leaves out the variation "
-        "between boots."
+        f"{paper.PLATFORM}. "
+    )
+    yield Paragraph(
+        f"{'' if _only_commands(data) else beside}A mean's ± and a ratio's brackets are the {INTERVAL}. "
+        "One sample has none, and supports no verdict. Where a group was booted only once, its interval "
+        "leaves out the variation between boots."
     )
     steps = [step for run in data.runs for step in run.steps]
     if emulated := sum(step.setup.emulated for step in steps):
@@ -53,10 +65,13 @@ def _introduction(data: Data) -> Iterator[Block]:
             f"{'All' if emulated == len(steps) else 'Some'} of these figures come from an emulator. "
             "Event counts carry over to hardware and instruction counts roughly; emulated wall time does not."
         )
-    yield from blocks.missing(data, *CATALOG)
+    if not _only_commands(data):
+        yield from blocks.missing(data, *CATALOG)
     if failed := sum(len(run.failures) for run in data.runs):
         yield Notice(f"Steps that failed, and are listed under Runs: {failed}.")
-    if names := [name for name in GROUPS if any(step.key.group == name for step in steps)]:
+    # On a host, `measure` gives its groups another meaning, which its own table names.
+    usual = [step for step in steps if BASELINE_DETAIL not in step.setup.details]
+    if names := [name for name in GROUPS if any(step.key.group == name for step in usual)]:
         yield Table("", ("Group", "What runs"), [(name, GROUPS[name].summary) for name in names])
 
 
@@ -79,12 +94,12 @@ def _targets(data: Data) -> Iterator[Block]:
 def _other_suites(data: Data) -> Iterator[Block]:
     """Suites that this release doesn't know, such as those of a later one."""
     for comparison in data.comparisons:
-        if comparison.experiment.suite in CATALOG:
+        if comparison.experiment.suite in (*CATALOG, MEASURE):
             continue
         lines = timelines(comparison)
         for index, row in enumerate(row for row in comparison.rows if row.measure.series):
             curves = {group: line.points(row.measure.metric) for group, line in lines.items()}
-            panel = Lines(blocks.where(comparison), "seconds", row.measure.unit, curves)
+            panel = Lines(blocks.where(comparison), "seconds", row.measure.unit.removesuffix("/min"), curves)
             caption = f"{comparison.experiment.suite}: {row.measure.metric}"
             yield from blocks.figure(comparison, str(index + 1), caption, panel)
         yield from blocks.side_by_side(comparison)
@@ -100,8 +115,7 @@ def _runs(data: Data) -> Iterator[Block]:
     yield Table("", ("Run", "Started", "Profile", "Steps finished", "Planned", "Suites"), rows, (3, 4))
     for run in data.runs:
         for key, reason in run.failures.items():
-            step = f"{key.suite}, {key.group}, {key.domain}, {key.scenario}, repeat {key.repeat + 1}"
-            yield Notice(f"{run.name}: {step} failed: {reason[:_MOST_ERROR_CHARACTERS]}")
+            yield Notice(f"{run.name}: {key.label} failed: {reason[:_MOST_ERROR_CHARACTERS]}")
     software = dict.fromkeys(
         (s.machine, s.xen_version, s.xen_patch_hash, s.linux_version, s.linux_patch_hash)
         for run in data.runs

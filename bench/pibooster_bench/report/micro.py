@@ -9,8 +9,9 @@ from statistics import fmean
 from pibooster.host.ptcache import PAGE_BYTES
 from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.analysis.tables import ABSENT, Table, number
+from pibooster_bench.analysis.timeline import Timeline
 from pibooster_bench.report import blocks, paper
-from pibooster_bench.report.data import MIB, Data, Timeline, timelines
+from pibooster_bench.report.data import MIB, Data, timelines
 from pibooster_bench.report.document import Block, Paragraph
 from pibooster_bench.report.plots import Lines, Point
 
@@ -58,20 +59,28 @@ def _loads(lines: Mapping[str, Timeline]) -> str:
     return f"load: {', '.join(sorted(states))}"
 
 
+def _flush_figures(line: Timeline) -> tuple[float | None, ...]:
+    idle = [i for i in line.intervals("flushes") if i.end <= line.load_start]
+    processes, flushes = (line.per_minute(name, line.load_start) for name in ("processes", "flushes"))
+    return (
+        line.length / 60,
+        processes,
+        60 * sum(i.value for i in idle) / idle[-1].end if idle else None,
+        flushes,
+        line.per_minute("flushes", line.warm),
+        flushes / processes if flushes is not None and processes else None,
+    )
+
+
 def _flush_table(comparison: Comparison, lines: Mapping[str, Timeline]) -> Table:
+    """Each figure is the mean over the steps that are set up like the one in the plot."""
     rows = []
     for group, line in lines.items():
-        idle = [i for i in line.intervals("flushes") if i.end <= line.load_start]
-        processes, flushes = (line.per_minute(name, line.load_start) for name in ("processes", "flushes"))
-        rates = (
-            line.length / 60,
-            processes,
-            60 * sum(i.value for i in idle) / idle[-1].end if idle else None,
-            flushes,
-            line.per_minute("flushes", line.warm),
-            flushes / processes if flushes is not None and processes else None,
-        )
-        rows.append((group, *map(number, rates), paper.FLUSHES.get(group, "")))
+        alike = [s for s in comparison.experiment.groups[group] if s.setup.details == line.step.setup.details]
+        columns = zip(*(_flush_figures(Timeline(step)) for step in alike), strict=True)
+        known = ([figure for figure in column if figure is not None] for column in columns)
+        means = (number(fmean(figures)) if figures else ABSENT for figures in known)
+        rows.append((group, *means, paper.FLUSHES.get(group, "")))
     return Table(
         f"Flushes a minute ({comparison.experiment.conditions}). Warm: after the first whole browser round "
         "since the cache came on. A task is a process or a thread; a faster machine makes more of them. "
@@ -138,11 +147,6 @@ def _size_curves(line: Timeline) -> dict[str, list[Point]]:
     }
 
 
-def _mean_size(line: Timeline, metric: str) -> float | None:
-    sizes = [pages for time, pages in line.points(metric) if time > line.cache_start]
-    return fmean(sizes) if sizes else None
-
-
 def _misses(share: tuple[float, float] | None) -> str:
     return f"{number(share[0])} of {number(share[1])} ({blocks.percent(*share)})" if share else ABSENT
 
@@ -152,13 +156,13 @@ def _size_table(comparison: Comparison, lines: Mapping[str, Timeline]) -> Table:
         return [label, *map(cell, lines.values()), *(theirs or [""] * len(paper.CACHED_PAGES))]
 
     def mean(label: str, metric: str, *theirs: str) -> list[str]:
-        return ours(label, lambda line: number(_mean_size(line, metric)), *theirs)
+        return ours(label, lambda line: number(line.mean_size(metric)), *theirs)
 
     def in_use(line: Timeline) -> str:
-        return number(sum(_mean_size(line, f"in-use.{level}") or 0 for level in _LEVELS))
+        return number(sum(line.mean_size(f"in-use.{level}") or 0 for level in _LEVELS))
 
     def share(line: Timeline) -> str:
-        pages = _mean_size(line, "cached-pages")
+        pages = line.mean_size("cached-pages")
         return blocks.percent(
             None if pages is None else pages * PAGE_BYTES, line.value("browser-memory-mean")
         )

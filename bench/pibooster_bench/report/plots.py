@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter
 
-from pibooster_bench.analysis.tables import printable
+from pibooster_bench.analysis.tables import number, printable
 
 _STYLE: dict[str, Any] = {
     "svg.hashsalt": "pibooster",  # element ids are random otherwise
@@ -36,6 +36,9 @@ _COLOURS = {
     "native-patched": "#b8bec7",
     "relaxed": "#56b4e9",
     "baseline": "#8a8f98",
+    "stock": "#8a8f98",
+    "cache off": "#8a8f98",
+    "cache on": "#0072b2",
     "off": "#e69f00",
     "cache": "#009e73",
     "fastpaths": "#e69f00",
@@ -69,12 +72,16 @@ class Lines:
 
 @dataclass(frozen=True)
 class Bars:
-    """A panel of bars by label and then by category. `reference` is a horizontal line."""
+    """A panel of bars by label and then by category. `reference` is a horizontal line.
+
+    With `values`, each bar has its figure above it, so that one of no height still shows.
+    """
 
     title: str
     y_label: str
     bars: Mapping[str, Mapping[str, Bar]]
     reference: float | None = None
+    values: bool = False
 
 
 def draw(*panels: Lines | Bars) -> bytes:
@@ -141,6 +148,13 @@ def _bars(axes: Axes, panel: Bars, colours: Mapping[str, str]) -> dict[str, Any]
                 axes.vlines(
                     x, max(bar.interval[0], min(0, bar.value)), bar.interval[1], color="#111111", linewidth=1
                 )
+            if panel.values:
+                top = bar.interval[1] if bar.interval else bar.value
+                axes.annotate(
+                    number(bar.value, 3), (x, top), (0, 2), textcoords="offset points", ha="center", size=8
+                )
+    if panel.values:
+        axes.margins(y=0.12)
     if panel.reference is not None:
         axes.axhline(panel.reference, color="#555555", linestyle=":", linewidth=1)
     slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if len("".join(categories)) > 42 else {}

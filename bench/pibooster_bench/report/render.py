@@ -10,12 +10,8 @@ from collections.abc import Iterator, Sequence
 import jinja2
 
 from pibooster_bench.analysis.tables import Table, printable
+from pibooster_bench.report import HTML_FILE, MARK, MARKDOWN_FILE, PLOT_FOLDER
 from pibooster_bench.report.document import Block, Figure, Notice, Paragraph, Section
-
-HTML_FILE = "report.html"
-MARKDOWN_FILE = "report.md"
-PLOT_FOLDER = "plots"
-MARK = "<!-- Written by `pibooster bench report` from the raw data. Edits will be lost. -->"
 
 
 def files(report: Section) -> dict[str, bytes]:

@@ -12,9 +12,10 @@ from pibooster_bench.analysis import stats
 from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.analysis.stats import Ratio, Significance, Summary
 from pibooster_bench.analysis.tables import number, ratio_text
+from pibooster_bench.analysis.timeline import Timeline
 from pibooster_bench.report import forks
 from pibooster_bench.report.blocks import percent
-from pibooster_bench.report.data import MIB, Data, Timeline, timelines
+from pibooster_bench.report.data import MIB, Data, timelines
 from pibooster_bench.results import Better, Group, Kind
 from pibooster_bench.results.groups import NATIVE_PATCHED, SCENARIOS
 from pibooster_bench.suites.catalog import SETS

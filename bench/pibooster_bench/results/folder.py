@@ -8,6 +8,7 @@ and a step is either wholly there or wholly absent. docs/result-format.md is the
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import json
 import os
@@ -58,9 +59,13 @@ class RunWriter:
                     "choose another folder, or resume the run in this one"
                 )
             with (path / HEADER_FILE).open("xb", buffering=0) as file:
-                _write_durably(file, text.encode())
+                try:
+                    _write_durably(file, text.encode())
+                except BaseException:
+                    (path / HEADER_FILE).unlink()  # half a header would pass for a damaged run
+                    raise
         except OSError as error:
-            raise PiBoosterError(f"cannot start a run in {path}: {error.strerror}") from error
+            raise write_error(f"cannot start a run in {path}", error) from error
         return cls.resume(path)
 
     @classmethod
@@ -70,7 +75,7 @@ class RunWriter:
         try:
             log = (path / STEPS_FILE).open("a+b", buffering=0)
         except OSError as error:
-            raise PiBoosterError(f"cannot write to the run in {path}: {error.strerror}") from error
+            raise write_error(f"cannot write to the run in {path}", error) from error
         try:
             try:
                 fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -133,10 +138,14 @@ class RunWriter:
             _write_durably(self._log, line.encode())
         except OSError as error:
             self._log.truncate(size)
-            raise PiBoosterError(
-                f"cannot write to {self.path / STEPS_FILE}: {error.strerror}; "
-                "the finished steps are kept, and the run can be resumed"
-            ) from error
+            failure = write_error(f"cannot write to {self.path / STEPS_FILE}", error)
+            raise PiBoosterError(f"{failure}; the finished steps are kept") from error
+
+
+def write_error(what: str, error: OSError) -> PiBoosterError:
+    """Results go where the user sends them, so a full disk here is not the cache's."""
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return PiBoosterError(f"{what}: {error.strerror}{'; free some space on that disk' if full else ''}")
 
 
 def sample_record(sample: Sample) -> dict[str, Any]:

@@ -13,6 +13,8 @@ RELAXED = "relaxed"
 #: Dom0's IOMMU mode, and whether Xen's speculation mitigations are on.
 SCENARIOS = ("strict", "relaxed", "strict+mitigations", "relaxed+mitigations")
 DOMAINS = ("dom0", "domu")
+#: A detail of the set-up and its value, where `baseline` is the patched software with its cache off.
+BASELINE_DETAIL, CACHE_OFF = "baseline-is", "the same boot with the cache off"
 
 
 class Cache(Enum):

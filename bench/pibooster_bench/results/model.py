@@ -40,6 +40,10 @@ class Group(StrEnum):
     PRE = "pre"  # the cache is on before the load starts
     DYN = "dyn"  # the cache is switched on during the load
 
+    def __repr__(self) -> str:
+        """Messages quote a group's name, which is as often plain text."""
+        return repr(self.value)
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -100,6 +104,10 @@ class StepKey:
         _require_text(suite=self.suite, group=self.group, domain=self.domain, scenario=self.scenario)
         if not isinstance(self.repeat, int):
             raise TypeError("repeat must be a whole number")
+
+    @property
+    def label(self) -> str:
+        return f"{self.suite}, {self.group}, {self.domain}, {self.scenario}, repeat {self.repeat + 1}"
 
 
 @dataclass(frozen=True)

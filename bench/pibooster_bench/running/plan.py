@@ -124,6 +124,14 @@ def make_plan(
     return plan, list(dict.fromkeys(left_out))
 
 
+def plan_for(suite: Suite, machine: Provider) -> Plan:
+    """Every step of one suite, with its own groups, repeats and settings."""
+    plan, left_out = make_plan(Selection(), {suite.name: suite}, machine)
+    if left_out:
+        raise PiBoosterError(left_out[0].removeprefix(f"{suite.name}: "))
+    return plan
+
+
 def _variants(suite: Suite, selection: Selection, machine: Provider) -> Iterator[StepKey]:
     domains = selection.domains or ((machine.domain,) if machine.domain else suite.domains)
     scenarios = selection.scenarios or ((machine.scenario,) if machine.scenario else suite.scenarios)

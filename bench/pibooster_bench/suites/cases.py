@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from pibooster.errors import PiBoosterError
 from pibooster.target import Command, Result
@@ -21,7 +20,6 @@ ROUNDS = {
     "rounds": Setting(1, 3, "measurements of each case in one boot"),
     "warmups": Setting(0, 1, "unrecorded rounds before those", minimum=0),
 }
-_BUSY_TIME = Path(__file__).with_name("busytime.c")
 
 
 @dataclass(frozen=True)
@@ -90,27 +88,17 @@ def _timed(context: Context, command: Command) -> tuple[Result, float]:
 
 
 class _InstructionMeter:
-    """Counts what all domains, and Xen on their behalf, execute while a command runs.
-
-    Under icount that is the time for which Xen has run any vCPU, which leaves idle time out.
-    The cost of an empty command, which includes that of the readings, is subtracted.
-    """
+    """Counts the instructions while a command runs, less those of an empty command."""
 
     def __init__(self, context: Context) -> None:
-        assert context.system.dom0, "only the lab has icount, and there Dom0 is within reach"
-        self._target, self._dom0 = context.target, context.system.dom0
-        self._program = "/run/pibooster-busytime"
-        self._dom0.put(self._program, context.system.compile(_BUSY_TIME).read_bytes(), 0o755)
+        self._system = context.system
         self._overhead = 0.0
         self._overhead = min(self.run(["true"])[1] for _ in range(2))
 
     def run(self, command: Command) -> tuple[Result, float]:
-        before = self._read()
-        result = self._target.run(command, timeout=TIMEOUT)
-        return result, self._read() - before - self._overhead
-
-    def _read(self) -> int:
-        return int(self._dom0.run([self._program]).stdout)
+        before = self._system.instructions()
+        result = self._system.target.run(command, timeout=TIMEOUT)
+        return result, self._system.instructions() - before - self._overhead
 
 
 def needs_xen(key: StepKey) -> str | None:

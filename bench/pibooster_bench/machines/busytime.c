@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Print for how many nanoseconds Xen has run the vCPUs of all domains.
+ * For each line read, print for how many nanoseconds Xen has run the vCPUs of
+ * all domains. One process answers every time, so that reading creates none.
  * Runs as root in Dom0. xl rounds this figure to a tenth of a second.
  */
 #include <err.h>
@@ -40,30 +41,39 @@ static struct {
 	} info;
 } call;
 
-int main(void)
+static uint64_t busy_time(int privcmd)
 {
 	struct hypercall sysctl = { HYPERVISOR_SYSCTL, { (uintptr_t)&call.request } };
-	int fd = open("/dev/xen/privcmd", O_RDWR);
 	uint64_t total = 0;
 
-	if (fd < 0)
+	call.request.cmd = SYSCTL_GETDOMAININFOLIST;
+	call.request.version = SYSCTL_VERSION;
+	call.request.first_domain = 0;
+	call.request.max_domains = 1;
+	call.request.buffer = (uintptr_t)&call.info;
+	for (;;) {
+		if (ioctl(privcmd, PRIVCMD_HYPERCALL, &sysctl) < 0)
+			err(1, "XEN_SYSCTL_getdomaininfolist, interface %#x", SYSCTL_VERSION);
+		if (!call.request.num_domains)
+			return total;
+		total += call.info.cpu_time;
+		call.request.first_domain = call.info.domain + 1;
+	}
+}
+
+int main(void)
+{
+	int privcmd = open("/dev/xen/privcmd", O_RDWR);
+
+	if (privcmd < 0)
 		err(1, "/dev/xen/privcmd");
 	/* Xen can't take a page fault on the caller's behalf. */
 	if (mlock(&call, sizeof(call)))
 		err(1, "mlock");
 
-	call.request.cmd = SYSCTL_GETDOMAININFOLIST;
-	call.request.version = SYSCTL_VERSION;
-	call.request.max_domains = 1;
-	call.request.buffer = (uintptr_t)&call.info;
-	for (;;) {
-		if (ioctl(fd, PRIVCMD_HYPERCALL, &sysctl) < 0)
-			err(1, "XEN_SYSCTL_getdomaininfolist, interface %#x", SYSCTL_VERSION);
-		if (!call.request.num_domains)
-			break;
-		total += call.info.cpu_time;
-		call.request.first_domain = call.info.domain + 1;
+	while (getchar() == '\n') {
+		printf("%" PRIu64 "\n", busy_time(privcmd));
+		fflush(stdout);
 	}
-	printf("%" PRIu64 "\n", total);
 	return 0;
 }

@@ -1,0 +1,210 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""`pibooster measure`: what a command of the user's gains."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import shlex
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path, PurePosixPath
+
+from pibooster.arguments import positive_int, positive_number
+from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
+from pibooster.console import note, warn
+from pibooster.errors import PiBoosterError, UsageError
+from pibooster.lab import DomuConfig, LabConfig, packages
+from pibooster.lab.config import DOM0_IOMMU_MODES, IOMMUS
+from pibooster.target import Command, describe
+from pibooster.transfer import Parcel, require_distinct
+from pibooster_bench.analysis.compare import Comparison, compare
+from pibooster_bench.analysis.dataset import experiments
+from pibooster_bench.analysis.tables import as_text, printable
+from pibooster_bench.commands import shared
+from pibooster_bench.machines.host import CacheSwitchingHost, HostOptions
+from pibooster_bench.machines.lab import LabMachine
+from pibooster_bench.machines.system import Provider
+from pibooster_bench.report import answer
+from pibooster_bench.results import Group
+from pibooster_bench.results.folder import RUNS_DIR, RunWriter, load_run, new_run_path
+from pibooster_bench.running.plan import Plan, plan_for
+from pibooster_bench.running.runner import Runner
+from pibooster_bench.suite import Platform, Setting, Suite
+from pibooster_bench.suites.measure import FILES_FOLDER, NAME, OUTPUT_FOLDER, UserCommand
+
+PLOT = "measure.svg"
+
+_OPTIONS = {
+    "lab": ("package", "domu", "dom0_iommu", "mitigations", "memory", "xen_release", "iommu"),
+    "host": ("guest", "guest_shell"),
+}
+_LONGEST_NAME = 60
+_DESCRIPTION = """\
+Say what a command of yours gains. In the lab it runs on stock and on patched Xen and Linux in turn.
+On a Xen host it runs with the page-table cache off and on."""
+_EPILOG = """\
+examples:
+  pibooster measure --copy myproject -- 'cd myproject && ./build.sh'
+  pibooster measure --copy job.sh --package jq --fetch out.json --domu -- ./job.sh
+
+exit status: 0 measured, 1 the command or the machine failed, 2 bad usage, 130 interrupted
+"""
+
+
+def _warmups(text: str) -> int:
+    return 0 if text == "0" else shared.repeats(text)
+
+
+def register(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND [ARG ...]"
+    parser.description, parser.epilog = _DESCRIPTION, _EPILOG
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument("command", nargs="+", metavar="COMMAND", help="a single word is run by /bin/sh")
+
+    add = parser.add_argument_group("files (repeat for more)").add_argument
+    add(
+        "--copy",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="put a file or folder, under its own name, in the command's working directory",
+    )
+    packages.add_option(add)
+    add(
+        "--fetch",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help=f"bring a file or folder back from each measured run, to the result's {FILES_FOLDER}/",
+    )
+
+    add = parser.add_argument_group("runs").add_argument
+    add("--repeats", type=shared.repeats, default=3, metavar="N", help="measured runs a side (default: 3)")
+    add("--warmups", type=_warmups, default=1, metavar="N", help="unmeasured runs before each (default: 1)")
+    add("--timeout", type=positive_number, default=600, metavar="SECONDS", help="for one run (default: 600)")
+    shared.add_output_option(add)
+
+    add = parser.add_argument_group("where to run").add_argument
+    shared.add_site_option(add)
+    add("--domu", action="store_true", help="lab: in a PV DomU with PCI passthrough, not in Dom0")
+    add("--dom0-iommu", choices=DOM0_IOMMU_MODES, help="lab: Dom0's IOMMU mode (default: strict)")
+    add("--mitigations", action="store_true", help="lab: leave the speculation mitigations on")
+    add(
+        "--memory",
+        type=positive_int,
+        metavar="MIB",
+        help=f"lab: more than Dom0's {LabConfig.dom0_memory_mb} or a DomU's {DomuConfig.memory_mb}",
+    )
+    add("--xen-release", choices=XEN_SUITES, help=f"lab: default {DEFAULT_XEN}")
+    add("--iommu", choices=IOMMUS, help="lab: the emulated IOMMU (default: vtd)")
+    shared.add_guest_options(add)
+    parser.set_defaults(run=_run)
+
+
+def _machine(args: argparse.Namespace) -> Provider:
+    where = args.on or shared.default_site()
+    other = "host" if where == "lab" else "lab"
+    for name in _OPTIONS[other]:
+        if getattr(args, name):
+            raise UsageError(
+                f"{shared.flag(name)} has no meaning with --on {where}; drop it, or add --on {other}"
+            )
+    if where == "host":
+        return CacheSwitchingHost(HostOptions(guest=args.guest, guest_shell=args.guest_shell))
+    least = DomuConfig.memory_mb if args.domu else LabConfig.dom0_memory_mb
+    if args.memory and args.memory < least:
+        raise UsageError(f"--memory can only add to the {least} MiB that this domain has")
+    return LabMachine(**{name: value for name in ("xen_release", "iommu") if (value := getattr(args, name))})
+
+
+def _suite(args: argparse.Namespace, task: UserCommand, machine: Provider) -> Suite:
+    # Recorded with every step, so that `compare` warns of runs that did unlike work.
+    settings: dict[str, int | str] = {
+        "command": shlex.quote(describe(task.command)),
+        "copy": ",".join(parcel.name for parcel in task.parcels),
+        "packages": ",".join(args.package),
+        "warmups": task.warmups,
+    }
+    suite = Suite(
+        NAME,
+        "a command of yours",
+        task.step,
+        groups=(Group.BASELINE, Group.PATCHED),
+        scenarios=("unknown",),  # a real DomU can't see how Xen was booted
+        repeats=Setting.fixed(args.repeats),
+        settings={name: Setting.fixed(value) for name, value in settings.items() if value != ""},
+    )
+    if not isinstance(machine, LabMachine):
+        return suite
+    return replace(
+        suite,
+        domains=("domu" if args.domu else "dom0",),
+        scenarios=((args.dom0_iommu or "strict") + "+mitigations" * args.mitigations,),
+        platform=Platform(icount=True, xen_counters=True, memory_mb=args.memory or 0),
+    )
+
+
+def _run(args: argparse.Namespace) -> int:
+    command: Command = args.command[0] if len(args.command) == 1 else args.command
+    if not args.command[0].strip():
+        raise UsageError("the command is empty; name one after --")
+    machine = _machine(args)
+    parcels = [Parcel(path) for path in args.copy]
+    require_distinct("--copy", (parcel.name for parcel in parcels))
+    require_distinct("--fetch", (PurePosixPath(path).name for path in args.fetch))
+    debs = packages.download(args.package, args.xen_release or DEFAULT_XEN)
+    folder = args.output or new_run_path(RUNS_DIR, NAME)
+    task = UserCommand(command, folder, args.timeout, args.warmups, parcels, debs, args.fetch)
+    suite = _suite(args, task, machine)
+    try:
+        plan = plan_for(suite, machine)
+    except PiBoosterError as error:
+        raise PiBoosterError(f"{error}; --on lab compares stock and patched in an emulator") from error
+
+    with RunWriter.create(folder, profile=NAME, plan={"steps": [*map(asdict, plan.steps)]}) as writer:
+        try:
+            Runner(plan, {NAME: suite}, machine, writer, note, stop_at_failure=True).run()
+        except PiBoosterError as error:
+            raise PiBoosterError(f"{error}\n{_what_is_kept(plan, writer)}") from error
+        except (KeyboardInterrupt, SystemExit):
+            print(_what_is_kept(plan, writer), file=sys.stderr)
+            raise
+    _answer(folder, describe(command))
+    return 0
+
+
+def _what_is_kept(plan: Plan, writer: RunWriter) -> str:
+    done = [key for key in plan.steps if writer.is_done(key)]
+    if not done:
+        return "No run had finished, so there is no sample."
+    kept = f"{len(done)} of {len(plan.steps)} runs had finished, and {writer.path} keeps their samples"
+    both = len({key.group for key in done}) > 1
+    return f"{kept}: see `pibooster bench compare {shlex.quote(str(writer.path))}`" if both else f"{kept}."
+
+
+def _answer(folder: Path, command: str) -> None:
+    run = load_run(folder)
+    [experiment] = experiments([run])
+    intervals = importlib.util.find_spec("scipy") is not None
+    comparison = compare(experiment, intervals=intervals)
+    subject = f"`{command}`" if len(command) <= _LONGEST_NAME else "your command"
+    print(printable(answer.sentence(comparison, subject)), as_text(answer.table(comparison)), sep="\n\n")
+    print(flush=True)
+    if shared.save_plot(folder / PLOT, lambda: _plot(comparison)):
+        print(f"Plot: {folder / PLOT}")
+    print(f"Samples: {folder}\nThe command's output: {folder / OUTPUT_FOLDER}")
+    if (folder / FILES_FOLDER).exists():
+        print(f"Its files: {folder / FILES_FOLDER}")
+    sys.stdout.flush()
+    for remark in dict.fromkeys(remark for step in run.steps for remark in step.notes):
+        warn(printable(remark))
+    if not intervals:
+        warn("nothing is tested for significance, because the Python module scipy is not installed")
+
+
+def _plot(comparison: Comparison) -> bytes:
+    from pibooster_bench.report import measure, plots
+
+    return plots.draw(*measure.panels(comparison))

@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The plot of `pibooster measure`, and its section of the report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pibooster_bench.analysis.compare import Comparison
+from pibooster_bench.report import answer, blocks
+from pibooster_bench.report.data import Data
+from pibooster_bench.report.document import Block, Paragraph
+from pibooster_bench.report.plots import Bars
+from pibooster_bench.results import Kind
+from pibooster_bench.suites.measure import DOM0_FLUSHES, FLUSHES, NAME
+
+_CATEGORIES = {
+    FLUSHES: "all",
+    f"{FLUSHES}.type": "tables",
+    f"{FLUSHES}.grant": "grants",
+    f"{FLUSHES}.mark": "cache",
+    DOM0_FLUSHES: "Dom0's",
+}
+#: The title, axis label and scale of each kind's panel.
+_PANELS = {
+    Kind.EVENTS: ("IOTLB flushes by cause", "flushes a run", 1),
+    Kind.INSTRUCTIONS: ("Instructions", "millions a run", 1e-6),
+    Kind.WALL_TIME: ("Time", "seconds a run", 1),
+}
+
+
+def panels(comparison: Comparison) -> Iterator[Bars]:
+    where = blocks.where(comparison)
+    for kind, (title, y_label, scale) in _PANELS.items():
+        rows = {
+            _CATEGORIES.get(row.measure.metric, row.measure.metric.removeprefix(f"{FLUSHES}.")): row
+            for row in answer.rows(comparison)
+            if row.measure.kind is kind
+        }
+        bars = {
+            name.lower(): {text: blocks.mean_bar(row.summaries[group], scale) for text, row in rows.items()}
+            for group, name in answer.sides(comparison).items()
+        }
+        if rows:
+            yield Bars(f"{title}. {where}", y_label, bars, values=True)
+
+
+def own_commands(data: Data) -> Iterator[Block]:
+    for comparison in data.of(NAME):
+        if answer.rows(comparison):
+            settings = dict.fromkeys(s.setup.details.get("settings", "") for s in comparison.experiment.steps)
+            yield Paragraph(answer.sentence(comparison, "the command"))
+            yield answer.table(comparison)
+            caption = f"{'; '.join(settings)}. {blocks.BARS_NOTE}"
+            yield from blocks.figure(comparison, "", caption, *panels(comparison))
+            yield from blocks.warnings(comparison)
+        else:  # only one side has finished
+            yield from blocks.side_by_side(comparison)

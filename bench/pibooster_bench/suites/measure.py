@@ -1,0 +1,178 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""A command of the user's: its flushes by cause, and its instructions in the lab or its time on a host."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from pibooster import transfer
+from pibooster.build.files import replacing
+from pibooster.console import progress, warn
+from pibooster.errors import PiBoosterError
+from pibooster.host.flushes import CAUSES
+from pibooster.lab import packages
+from pibooster.target import Command, CommandTimeoutError, Job, LocalTarget, Result, argv_of, describe
+from pibooster_bench.machines.system import System
+from pibooster_bench.results import Kind, Sample
+from pibooster_bench.results.folder import write_error
+from pibooster_bench.suite import Context
+
+NAME = "measure"
+#: The metrics. Each cause is `FLUSHES`, a dot and its name.
+FLUSHES, DOM0_FLUSHES, INSTRUCTIONS, TIME = "flushes", "dom0-flushes", "instructions", "time"
+OUTPUT_FOLDER, FILES_FOLDER = "output", "files"
+
+_KILL_SECONDS = 10.0
+_NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+
+
+@dataclass(frozen=True)
+class UserCommand:
+    """What to run, with what, and what to keep of it in the run's `folder`."""
+
+    command: Command
+    folder: Path
+    timeout: float
+    warmups: int = 1
+    parcels: Sequence[transfer.Parcel] = ()
+    debs: Sequence[Path] = ()
+    fetch: Sequence[str] = ()
+
+    def step(self, context: Context) -> Iterator[Sample]:
+        packages.install(context.target, self.debs)
+        for count in range(self.warmups):
+            with self._working_dir(context) as place:
+                self._wait(context, place, self._start(context, place), f"warm-up {count + 1}")
+        system = context.system
+        with self._working_dir(context) as place:
+            before = _flushes(system)
+            began = _cost(context)
+            result = self._wait(context, place, self._start(context, place), "measured run")
+            cost = _cost(context) - began
+            after = _flushes(system)
+            self._keep(context, place, result)
+        for metric, count in after.items():
+            yield Sample(metric, count - before[metric], "flushes", Kind.EVENTS)
+        if not after:
+            context.note("Only Dom0 can count flushes: run this there, with --guest and --guest-shell.")
+        if context.icount:
+            yield Sample(INSTRUCTIONS, cost, "instructions", Kind.INSTRUCTIONS)
+        else:
+            yield Sample(TIME, cost / 1e9, "s", Kind.WALL_TIME)
+        for line in system.lab.log_problems() if system.lab else ():
+            context.note(f"The logs say: {line}")
+
+    @contextlib.contextmanager
+    def _working_dir(self, context: Context) -> Iterator[str]:
+        """Every run gets fresh copies, or a build would have nothing to do the second time."""
+        if isinstance(context.target, LocalTarget) and not self.parcels:
+            yield os.getcwd()
+            return
+        with context.system.temporary_dir(context.work_dir) as place:
+            for parcel in self.parcels:
+                parcel.put(context.target, f"{place}/{parcel.name}")
+            # Writing the copies back later would count against the command.
+            context.target.run(["sync", "--file-system", place], timeout=None)
+            yield place
+
+    def _start(self, context: Context, place: str) -> Job:
+        return context.target.start(["env", f"--chdir={place}", "--", *argv_of(self.command)])
+
+    def _wait(self, context: Context, place: str, job: Job, which: str) -> Result:
+        """The result, if the command succeeds. However else it ends, its output is shown and kept."""
+        try:
+            with progress(lambda: f"{which} of {self._name}"):
+                result = job.wait(self.timeout)
+        except CommandTimeoutError:
+            result = _kill(job)
+            what = f"did not end within {self.timeout:g} s, and was killed"
+            advice = "If it only needs longer, raise --timeout."
+        except (KeyboardInterrupt, SystemExit):
+            result = _kill(job)
+            print(f"\n{self._name} was stopped in its {which}.{_quoted(result)}", file=sys.stderr)
+            with contextlib.suppress(PiBoosterError):
+                self._save_output(context, result)
+            raise
+        except PiBoosterError as error:  # the machine has crashed or hung
+            raise PiBoosterError(f"{error}\nIt was running {self._name}.{_quoted(_kill(job))}") from error
+        else:
+            if result.status == 0:
+                return result
+            what, advice = f"ended with status {result.status}", self._advice(context, result.status)
+        output = self._keep(context, place, result)
+        lines = [f"{self._name} {what} ({which}).{_quoted(result)}", f"Its whole output is in {output}"]
+        raise PiBoosterError("\n".join(filter(None, [*lines, advice])))
+
+    @property
+    def _name(self) -> str:
+        return f"`{describe(self.command)}`"
+
+    def _advice(self, context: Context, status: int) -> str:
+        if status == _NOT_EXECUTABLE:
+            return "Make it executable, or name its interpreter."
+        if status == _NOT_FOUND and context.system.lab:
+            names = ", ".join(parcel.name for parcel in self.parcels) or "nothing"
+            return f"Its working directory holds {names}. --copy adds your files, and --package programs."
+        if status == 128 + signal.SIGKILL and context.system.lab:
+            return "If it ran out of memory, raise --memory."
+        return ""
+
+    def _keep(self, context: Context, place: str, result: Result) -> Path:
+        """Save the output and the files that were asked for. Return the output's path."""
+        output = self._save_output(context, result)
+        for path in self.fetch:
+            destination = self.folder / FILES_FOLDER / output.stem / PurePosixPath(path).name
+            try:
+                transfer.fetch(context.target, str(PurePosixPath(place, path)), destination)
+            except PiBoosterError as error:
+                warn(str(error).replace(f"{place}/", ""))
+        return output
+
+    def _save_output(self, context: Context, result: Result) -> Path:
+        path = self.folder / OUTPUT_FOLDER / f"{context.key.group}-{context.key.repeat + 1}.txt"
+        try:
+            with replacing(path) as partial:
+                partial.write_text(result.stdout + result.stderr, encoding="utf-8")
+        except OSError as error:
+            raise write_error(f"cannot write {path}", error) from error
+        return path
+
+
+def _kill(job: Job) -> Result:
+    """End the job, and return as much of its output as there is."""
+    try:
+        job.signal(signal.SIGKILL)
+        return job.wait(_KILL_SECONDS)
+    except PiBoosterError:
+        return Result(128 + signal.SIGKILL, job.output(), "")
+
+
+def _quoted(result: Result) -> str:
+    lines = "".join(f"\n  | {line[:500]}" for line in result.tail().splitlines())
+    return f" Its output ends:{lines}" if lines else " It printed nothing."
+
+
+def _cost(context: Context) -> int:
+    """Instructions or nanoseconds, since some moment."""
+    return context.system.instructions() if context.icount else time.monotonic_ns()
+
+
+def _flushes(system: System) -> dict[str, int]:
+    """The flushes so far, by metric. Only Dom0 is asked: a word with a DomU would itself cause some."""
+    counters = system.dom0.counters() if system.dom0 else {}
+    own = f"xen.domain.{system.domid}."
+    if f"{own}flushes" not in counters:
+        return {}
+    found = {FLUSHES: counters[f"{own}flushes"]}
+    # A Xen that can't mark frames has no counter for that cause.
+    found |= {f"{FLUSHES}.{cause}": counters.get(f"{own}cause-{cause}", 0) for cause in CAUSES}
+    if system.domid:
+        found[DOM0_FLUSHES] = counters.get("xen.domain.0.flushes", 0)
+    return found

@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""A user's own files and command in the lab: `measure`, and the same options of `lab run`."""
+
+import json
+
+import pytest
+
+from pibooster.cli import main
+from pibooster_bench.results import Kind
+from pibooster_bench.results.folder import load_run
+
+pytestmark = pytest.mark.slow
+
+SCRIPT = """#!/bin/sh -e
+for i in $(seq 50); do /bin/true; done
+sleep "$1"
+cat project/input >result
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/input").write_text('{"answer": 42}')
+    (tmp_path / "project/job.sh").write_text(SCRIPT)
+    (tmp_path / "project/job.sh").chmod(0o755)
+
+
+@pytest.fixture
+def measure(tmp_path, xen_release):
+    """Run once a side, and return each group's figures."""
+
+    def run(name, *arguments):
+        options = ["--on", "lab", "--xen-release", xen_release, "--repeats", "1", "--copy", "project"]
+        assert main(["measure", *options, "-o", name, *arguments]) == 0
+        steps = load_run(tmp_path / name).steps
+        assert [(step.key.group, step.notes) for step in steps] == [("baseline", ()), ("patched", ())]
+        assert {sample.kind for sample in steps[0].samples} == {Kind.EVENTS, Kind.INSTRUCTIONS}
+        return [{sample.metric: sample.value for sample in step.samples} for step in steps]
+
+    return run
+
+
+def test_sleeping_changes_no_ratio(measure, tmp_path):
+    stock, patched = measure("busy", "--fetch", "result", "--", "project/job.sh", "0")
+    assert stock["flushes.type"] > 500
+    assert patched["flushes"] < 0.02 * stock["flushes"]
+    assert (ratio := patched["instructions"] / stock["instructions"]) < 0.8
+    assert json.loads((tmp_path / "busy/files/patched-1/result").read_text()) == {"answer": 42}
+
+    stock, patched = measure("sleepy", "--", "project/job.sh", "2")
+    assert patched["instructions"] / stock["instructions"] == pytest.approx(ratio, abs=0.02)
+
+
+def test_a_domu_under_a_relaxed_dom0_gains_too(measure):
+    stock, patched = measure("run", "--domu", "--dom0-iommu", "relaxed", "--", "project/job.sh", "0")
+    assert stock["flushes.type"] > 500
+    assert patched["flushes"] < 0.02 * stock["flushes"]
+    assert patched["instructions"] < 0.8 * stock["instructions"]
+
+
+def test_lab_run_takes_a_folder_and_a_package_and_returns_files_after_a_failure(tmp_path, xen_release):
+    options = ["--xen-release", xen_release, "--copy", "project", "--package", "jq", "--fetch", "out:back"]
+    assert main(["lab", "run", *options, "--", "mkdir out; jq .answer project/input >out/n; exit 3"]) == 3
+    assert (tmp_path / "back/n").read_text() == "42\n"

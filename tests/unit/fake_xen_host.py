@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The `pibooster` command, on what it takes for a patched, strict Dom0.
+
+In the folder $HOST, `enabled` is the cache's switch, and each line of `flushes` is a flush.
+As on a bare host, the optional libraries are missing, unless $LIBRARIES is set.
+"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from pibooster.cli import main
+from pibooster.host import facts, machine
+from pibooster.target import LocalTarget
+from pibooster_bench.machines import host, system
+
+FOLDER = Path(os.environ["HOST"])
+
+
+def counters(_target: LocalTarget) -> dict[str, int]:
+    flushes = len((FOLDER / "flushes").read_text().splitlines())
+    return {
+        "ptcache.enabled": int((FOLDER / "enabled").read_text()),
+        "ptcache.supported": int(os.environ.get("SUPPORTED", 1)),
+        "xen.domain.0.flushes": flushes,
+        "xen.domain.0.cause-type": flushes,
+    }
+
+
+if __name__ == "__main__":
+    if "LIBRARIES" not in os.environ:
+        sys.modules.update(dict.fromkeys(["jinja2", "matplotlib", "scipy", "tqdm"]))
+    # A shell starts its background jobs with these ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    platform = machine.Platform("6.12", "4.17", "dom0", "PV")
+    known = facts.Facts(platform, xen="patched", xen_command_line="", dom0_iommu="strict")
+    machine.Machine.platform = lambda _machine: platform
+    facts.gather = lambda _machine: known
+    os.geteuid = lambda: 0
+    LocalTarget.counters = counters
+    host.CACHE_SWITCH = system.CACHE_SWITCH = str(FOLDER / "enabled")
+    sys.exit(main())
