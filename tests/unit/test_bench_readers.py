@@ -66,6 +66,7 @@ RESAVES = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "latin-1": lambda text: f"Größe\n{text}".encode("latin-1"),
+    "terminal log": lambda text: f"\x1b]0;me@box\x07\x1b[01;32m{text}".replace("\n", "\x1b[0m\n").encode(),
     "no final newline": lambda text: text.rstrip().encode(),
 }
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pibooster import build
+from pibooster.console import progress
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster.lab import (
     DOM0_ADDRESS,
@@ -166,8 +167,11 @@ class LabMachine(Provider):
             if boot.platform.adjust_lab:
                 config = boot.platform.adjust_lab(config, Path(host_dir))
             # A guest goes with its machine; destroying it first would only take time.
-            with Lab(config) as lab:
-                target = lab.start_domu(guest) if guest else lab.dom0
+            lab = Lab(config)
+            with contextlib.ExitStack() as running:
+                with progress(lambda: "booting"):
+                    running.enter_context(lab)
+                    target = lab.start_domu(guest) if guest else lab.dom0
                 yield _LabSystem(
                     target=target,
                     setup=_setup(lab, target.get("/proc/cmdline").decode().strip(), guest),

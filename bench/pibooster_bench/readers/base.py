@@ -39,6 +39,8 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# A log of a terminal has colours, and its prompts set the window's title.
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\n]{0,500}\x07")
 
 
 def decode_lines(data: bytes) -> list[str]:
@@ -51,6 +53,7 @@ def decode_lines(data: bytes) -> list[str]:
     if "\0" in text:
         raise ReadError("this is not a text file; unpack an archive first, or save a spreadsheet as CSV")
     text = text.replace("\ufeff", "").replace("\xa0", " ").replace("\u202f", " ")
+    text = _TERMINAL_CODES.sub("", text)
     return [line.rstrip() for line in re.split(r"\r*\n|\r", text)]
 
 
