@@ -44,7 +44,8 @@ def measure(tmp_path, xen_release):
 
 def test_sleeping_changes_no_ratio(measure, tmp_path):
     stock, patched = measure("busy", "--fetch", "result", "--", "project/job.sh", "0")
-    assert stock["flushes.type"] > 500
+    assert stock["flushes.type"] == pytest.approx(stock["flushes"], rel=0.02)
+    assert stock["flushes"] > 500
     assert patched["flushes"] < 0.02 * stock["flushes"]
     assert (ratio := patched["instructions"] / stock["instructions"]) < 0.8
     assert json.loads((tmp_path / "busy/files/patched-1/result").read_text()) == {"answer": 42}

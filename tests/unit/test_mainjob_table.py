@@ -4,7 +4,6 @@
 import contextlib
 import threading
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from fake_bench import Clock, FakeTarget, system_of
@@ -24,7 +23,6 @@ class FakeLab:
         self.boot, self.stopped = boot, threading.Event()
         self.dom0 = FakeTarget(Clock(), cache=True)
         self.dom0.answer = self.answer
-        self.toolstack = SimpleNamespace(domus=[self.dom0])
         self.flushes = 18_000  # from its boot
 
     def answer(self, argv: list[str]) -> Result:
@@ -33,9 +31,6 @@ class FakeLab:
                 1 + (self.boot.domain == "domu")
             )
         return Result(0, "", "")
-
-    def traced_flushes(self, _domain: FakeTarget) -> int:
-        return self.flushes
 
     def log_problems(self) -> list[str]:
         return []
@@ -49,7 +44,7 @@ def labs(monkeypatch):
     def boot(_machine, boot):
         booted.append(lab := FakeLab(boot))
         system = system_of(lab.dom0)
-        system.lab = lab
+        system.lab, system.traced_flushes = lab, lambda: lab.flushes
         try:
             yield system
         finally:

@@ -17,6 +17,7 @@ from pibooster.lab import (
     DOM0_ADDRESS,
     NIC_INTERFACES,
     SCRATCH_DISK,
+    Domain,
     DomuConfig,
     Lab,
     LabConfig,
@@ -41,10 +42,14 @@ _NETSERVER_READY = "Starting netserver"
 
 @dataclass(kw_only=True)
 class _LabSystem(System):
+    target: Domain
     lab: Lab
     virtual_io: bool
     _linked: bool = False
     _clock: LabJob | None = None
+
+    def traced_flushes(self) -> int:
+        return self.lab.traced_flushes(self.target)
 
     def instructions(self) -> int:
         # Under icount, that is the time for which Xen has run any vCPU.

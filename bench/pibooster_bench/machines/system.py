@@ -113,6 +113,10 @@ class System(ABC):
                 own[name] = known[0]
         return own
 
+    def traced_flushes(self) -> int | None:
+        """The target's flushes as the emulator saw them, if there is one. The target is asked nothing."""
+        return None
+
     def instructions(self) -> int:
         """What all domains, and Xen on their behalf, have executed so far. Idle time is left out."""
         raise PiBoosterError("only the lab can count instructions; run this with --on lab")

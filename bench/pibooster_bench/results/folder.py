@@ -56,7 +56,7 @@ class RunWriter:
             if any(path.iterdir()):
                 raise PiBoosterError(
                     f"{path} is not empty, and a run never overwrites anything; "
-                    "choose another folder, or resume the run in this one"
+                    "choose another folder, or if `bench run` began this one, finish it with --resume"
                 )
             with (path / HEADER_FILE).open("xb", buffering=0) as file:
                 try:

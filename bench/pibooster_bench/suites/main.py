@@ -28,10 +28,9 @@ _Phase = Callable[[Context], Iterator[Sample]]
 
 
 def _flushes(context: Context) -> int:
-    """Asks the guest nothing, so it can be read at any time without disturbing a load."""
-    lab = context.system.lab
-    assert lab
-    return lab.traced_flushes(lab.dom0 if context.key.domain == "dom0" else lab.toolstack.domus[0])
+    flushes = context.system.traced_flushes()
+    assert flushes is not None, "the main job runs in the lab"
+    return flushes
 
 
 def _stress(context: Context, metric: str, arguments: Sequence[str]) -> Sample:

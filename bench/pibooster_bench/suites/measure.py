@@ -168,11 +168,13 @@ def _flushes(system: System) -> dict[str, int]:
     """The flushes so far, by metric. Only Dom0 is asked: a word with a DomU would itself cause some."""
     counters = system.dom0.counters() if system.dom0 else {}
     own = f"xen.domain.{system.domid}."
-    if f"{own}flushes" not in counters:
+    total = system.traced_flushes() if system.lab else counters.get(f"{own}flushes")
+    if total is None:
         return {}
-    found = {FLUSHES: counters[f"{own}flushes"]}
-    # A Xen that can't mark frames has no counter for that cause.
-    found |= {f"{FLUSHES}.{cause}": counters.get(f"{own}cause-{cause}", 0) for cause in CAUSES}
+    found = {FLUSHES: total}
+    if f"{own}flushes" in counters:
+        # A Xen that can't mark frames has no counter for that cause.
+        found |= {f"{FLUSHES}.{cause}": counters.get(f"{own}cause-{cause}", 0) for cause in CAUSES}
     if system.domid:
         found[DOM0_FLUSHES] = counters.get("xen.domain.0.flushes", 0)
     return found
