@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 
-def wait_until(what: str, condition: Callable[[], object], timeout: float = 120) -> None:
+def wait_until(what: str, condition: Callable[[], object], timeout: float = 300) -> None:
     deadline = time.monotonic() + timeout
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting until {what}"

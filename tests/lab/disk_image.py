@@ -10,7 +10,6 @@ import shutil
 import socket
 import struct
 import subprocess
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -158,18 +157,13 @@ def boot(
         argv += ["-drive", "if=none,id=spare,format=raw,snapshot=on,file=spare.img"]
         argv += ["-device", f"nvme,addr={SPARE_ADDRESS[-4:]},serial=spare,drive=spare"]
 
-    def listen() -> None:
-        with contextlib.suppress(OSError):
-            while data := ours.recv(_MIB):
-                host.channel.receive(data)
-
     with theirs:
         process = subprocess.Popen(
             [*argv, *more], cwd=folder, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
         )
     host = Host(process, folder / f"{label}.log")
     try:
-        threading.Thread(target=listen, daemon=True).start()
+        host.channel.listen(ours.recv)
         host.channel.connect(ours.sendall)
         if not host.channel.wait_ready(SLOW / 2):
             raise host.crash("did not boot")

@@ -8,8 +8,7 @@ import errno
 import hashlib
 import re
 import shutil
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -20,6 +19,7 @@ from pibooster.lab import DMA_FAULT, DomuConfig, Lab
 from pibooster.paths import cache_dir
 from pibooster.resources import locked
 from pibooster.target import Target
+from waiting import wait_until
 
 SOURCES = Path(__file__).parents[1] / "guest" / "frametest"
 PATCHES = Path(__file__).parents[1] / "patches"
@@ -83,14 +83,6 @@ def status_name(status: int) -> str:
     if status == -errno.EOPNOTSUPP:
         return "EOPNOTSUPP"  # Python calls it ENOTSUP
     return errno.errorcode[-status] if status else "OK"
-
-
-def wait_until(what: str, condition: Callable[[], bool], timeout: float = 120) -> None:
-    deadline = time.monotonic() + timeout
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"gave up waiting until {what}")
-        time.sleep(0.2)
 
 
 def xen_with_mistakes(release: str) -> build.XenBuild:

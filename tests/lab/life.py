@@ -7,13 +7,15 @@ import contextlib
 import itertools
 import os
 import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from frametest import SYSFS
+
 from pibooster.lab import NIC_INTERFACES, SCRATCH_DISK, Domain, Lab, guest_program
 from pibooster.target import Job, Result
+from waiting import wait_until
 
 #: The patched kernel under test. "debug" adds lockdep, DEBUG_VM and PAGE_TABLE_CHECK.
 LINUX = os.environ.get("PIBOOSTER_TEST_LINUX", "patched")
@@ -22,7 +24,6 @@ MACHINE = {"linux": LINUX, "cpus": 2, "devices": ("nvme", "nic")}
 #: Those devices, as a DomU is given them.
 PCI = ("nvme", "nic", "nic-peer")
 
-SYSFS = "/sys/kernel/mm/xen_ptcache"
 WORK = "/run/life"
 FORK, DISK, NIC, HOG = (f"{WORK}/life_{name}" for name in ("fork", "disk", "nic", "hog"))
 PAGE_KB = 4
@@ -35,14 +36,6 @@ SPARED_BY_OOM = "echo -1000 > /proc/self/oom_score_adj && exec"
 #: Makes e1000 receive into whole pages. See life_nic.c.
 _JUMBO_MTU = 16000
 _serial = itertools.count()
-
-
-def wait_until(condition: Callable[[], object], what: str) -> None:
-    """Poll until `condition` holds."""
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.1)
 
 
 class Subject:
@@ -97,7 +90,7 @@ class Subject:
         """Leave at least `pages` in the cache, by making that many tables and freeing them."""
         self.set_cache("max_pages", max(self.cache("max_pages"), 2 * pages))
         self.target.run([HOG, "tables", str(pages + pages // 8)])
-        wait_until(lambda: self.cache("cached_pages") >= pages, f"{pages} pages are cached")
+        wait_until(f"{pages} pages are cached", lambda: self.cache("cached_pages") >= pages)
 
     def start_disk_load(self, disk: str, pause_ms: int) -> Worker:
         return Worker.start(self, f"{SPARED_BY_OOM} {DISK} loop {disk} {{file}} {pause_ms * 1000}")
@@ -160,7 +153,7 @@ class Worker:
 
     def advance(self, amount: int = 1) -> None:
         goal = self.count() + amount
-        wait_until(lambda: self.count() >= goal, f"a load has counted to {goal}")
+        wait_until(f"a load has counted to {goal}", lambda: self.count() >= goal)
 
     def ask_to_stop(self) -> None:
         self.domain.target.run(["rm", "-f", self.file])

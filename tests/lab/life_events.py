@@ -7,9 +7,10 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
-from life import HOG, PCI, SYSFS, WORK, Subject, wait_until
+from life import HOG, PCI, SYSFS, WORK, Subject
 
 from pibooster.lab import SCRATCH_DISK, DomuConfig, Lab
+from waiting import wait_until
 
 BALLOON = "/sys/devices/system/xen_memory/xen_memory0"
 CGROUP = f"{WORK}/cgroup/limited"
@@ -78,7 +79,7 @@ def balloon_by(domain: Subject, mib: int) -> None:
     """Take memory from Xen, or give it back if `mib` is negative."""
     goal = int(domain.read(f"{BALLOON}/info/current_kb")) + mib * 1024
     domain.write(f"{BALLOON}/target_kb", goal)
-    wait_until(lambda: int(domain.read(f"{BALLOON}/info/current_kb")) == goal, f"the domain has {goal} kB")
+    wait_until(f"the domain has {goal} kB", lambda: int(domain.read(f"{BALLOON}/info/current_kb")) == goal)
 
 
 @contextlib.contextmanager

@@ -9,9 +9,10 @@ import contextlib
 from collections.abc import Iterator
 
 import pytest
-from frametest import TABLE_LEVELS, TWO_DEVICES, Domains, Guest, wait_until
+from frametest import TABLE_LEVELS, TWO_DEVICES, Domains, Guest
 
 from pibooster.lab import DMA_FAULT
+from waiting import wait_until
 
 OPEN = "the device wrote to a protected frame"
 LOST = "the device's write was lost"

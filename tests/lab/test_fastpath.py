@@ -12,9 +12,10 @@ from typing import Any
 
 import pytest
 from frametest import Access, Guest, status_name
-from life import LINUX, PATIENCE, wait_until
+from life import LINUX, PATIENCE
 
 from pibooster.lab import SCRATCH_DISK, Domain, DomuConfig, Lab, guest_program
+from waiting import wait_until
 
 Boot = Callable[..., Lab]
 
@@ -205,7 +206,7 @@ def test_l1tf_check_finds_an_entry_among_empty_ones(boot: Boot, level: int) -> N
     lab.expect("domain_crash")
     assert "L1TF-vulnerable" not in lab.xen_log()
     install(lab.dom0).start(f"{WORK}/validate {frames} l1tf {level}")
-    wait_until(lambda: f"L1TF-vulnerable L{level}e" in lab.xen_log(), "Xen reports the entry")
+    wait_until("Xen reports the entry", lambda: f"L1TF-vulnerable L{level}e" in lab.xen_log())
 
 
 @pytest.mark.slow
@@ -223,7 +224,7 @@ def test_suspend_among_forks(boot: Boot) -> None:
     def all_make_progress() -> None:
         seen = [(job, job.output()) for job in jobs]
         wait_until(
-            lambda: all(job.output() != old or not job.running() for job, old in seen), "each program ends"
+            "each program ends", lambda: all(job.output() != old or not job.running() for job, old in seen)
         )
 
     for _ in range(2):

@@ -8,11 +8,11 @@ baseline is the same work on stock Xen and Linux.
 from pathlib import Path
 
 import pytest
+from frametest import SYSFS
 
 from pibooster.lab import Domain, Lab, guest_program
 
 PROGRAM = "/usr/local/bin/table_loads"
-SYSFS = "/sys/kernel/mm/xen_ptcache"
 #: Steps of each load, enough for MANY flushes on stock.
 LOADS = {"fork": 160, "exec": 60, "burst": 4, "mmap": 60}
 MANY = 1000

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import life_events as events
 import pytest
 from frametest import Guest, free_mib
-from life import LINUX, PATIENCE, Subject, wait_until
+from life import LINUX, PATIENCE, Subject
 
 from pibooster.lab import DomuConfig, Lab
+from waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +34,7 @@ class FullXen:
         self.wait_until_full()
 
     def wait_until_full(self) -> None:
-        wait_until(lambda: free_mib(self.lab) == 0, "Xen has no free memory")
+        wait_until("Xen has no free memory", lambda: free_mib(self.lab) == 0)
         assert int(self.domu.read(f"{events.BALLOON}/info/current_kb")) < GUEST_MAX_MB * 1024
 
     def assert_healthy(self) -> None:

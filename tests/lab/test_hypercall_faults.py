@@ -8,9 +8,10 @@ import contextlib
 from collections.abc import Iterator
 
 import pytest
-from frametest import CHUNK, PATCHES, TWO_DEVICES, Access, Guest, Op, set_xen_parameters, wait_until
+from frametest import CHUNK, PATCHES, TWO_DEVICES, Access, Guest, Op, set_xen_parameters
 
 from pibooster import build
+from waiting import wait_until
 
 pytestmark = pytest.mark.slow
 

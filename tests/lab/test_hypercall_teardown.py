@@ -3,9 +3,10 @@
 
 import re
 
-from frametest import Guest, free_mib, wait_until
+from frametest import Guest, free_mib
 
 from pibooster.lab import DomuConfig, Lab
+from waiting import wait_until
 
 #: Reads a page in every 2 MiB of a large mapping, for one table each.
 MAKE_TABLES = """

@@ -7,13 +7,13 @@ import random
 import select
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from pibooster.errors import PiBoosterError
 from pibooster.lab import SCRATCH_DISK, DomuConfig, LabCrashError, LabEnvironmentError, channel, guest_program
+from waiting import wait_until
 
 STOCK = {"xen": "stock", "linux": "stock"}
 NATIVE = {"xen": "none", "linux": "stock"}
@@ -29,13 +29,6 @@ def assert_counted_through(job):
         pass
     numbers = job.stop().stdout.split()
     assert numbers == [str(number) for number in range(len(numbers))]
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 class TestXen:
@@ -151,7 +144,7 @@ def test_warning_is_noticed_and_hang_is_reported(boot, monkeypatch):
     lab = boot(**NATIVE)
     assert lab.log_problems() == []
     lab.dom0.put("/dev/kmsg", b"<4>WARNING: staged\n")
-    until(lab.log_problems)
+    wait_until("the logs show it", lab.log_problems)
     lab.expect("WARNING: staged")
 
     monkeypatch.setattr(channel, "SILENCE_SECONDS", 0.5)

@@ -11,7 +11,9 @@ from contextlib import closing
 
 import life_events as events
 import pytest
-from life import HOG, MACHINE, Subject, Worker, busy, wait_until
+from life import HOG, MACHINE, Subject, Worker, busy
+
+from waiting import wait_until
 
 FULL = 512
 
@@ -62,7 +64,7 @@ def test_tables_in_use_across_a_restore_are_marked_again(guest):
     with busy(guest, sweep=False):
         guest.fill_cache(FULL)
         hog = Worker.start(guest, f"exec {HOG} tables {FULL} {{file}}")
-        wait_until(hog.count, "the tables exist")
+        wait_until("the tables exist", hog.count)
         events.save_and_restore(guest)
         hog.finish()
         with events.devices_attached(guest):
@@ -109,9 +111,9 @@ def test_restore_on_stock_xen_and_back(boot):
     with busy(guest, sweep=False) as load:
         guest.fill_cache(FULL)
         carry(guest, boot(**MACHINE | {"xen": "stock", "linux": "stock"}))
-        wait_until(lambda: guest.cache("supported") == 0, "Linux knows that Xen can't mark")
+        wait_until("Linux knows that Xen can't mark", lambda: guest.cache("supported") == 0)
         assert_device_works(guest, load, saving=False)
 
         carry(guest, boot(**MACHINE | {"linux": "stock"}))
-        wait_until(lambda: guest.cache("supported") == 1, "Linux knows that Xen can mark")
+        wait_until("Linux knows that Xen can mark", lambda: guest.cache("supported") == 1)
         assert_device_works(guest, load)

@@ -10,7 +10,9 @@ from contextlib import closing
 
 import life_events as events
 import pytest
-from life import HOG, MACHINE, PAGE_KB, Subject, Worker, busy, wait_until
+from life import HOG, MACHINE, PAGE_KB, Subject, Worker, busy
+
+from waiting import wait_until
 
 FULL = 1024
 
@@ -43,7 +45,7 @@ def test_switching_on_and_off(domain, times):
         events.toggle(domain, times)
         load.assert_saving()
         domain.set_cache("enabled", 0)
-        wait_until(lambda: domain.cache("cached_pages") == 0, "the cache is empty")
+        wait_until("the cache is empty", lambda: domain.cache("cached_pages") == 0)
         load.assert_saving(False)
 
 
@@ -59,11 +61,11 @@ def test_shrinking_and_lowering_the_cap(domain):
 
         domain.fill_cache(FULL)
         domain.set_cache("max_pages", FULL // 4)
-        wait_until(lambda: domain.cache("cached_pages") <= FULL // 4, "the cache obeys the lower cap")
+        wait_until("the cache obeys the lower cap", lambda: domain.cache("cached_pages") <= FULL // 4)
         in_use = domain.cache("pte/in_use")
         domain.target.run([HOG, "tables", str(FULL)])
-        wait_until(lambda: domain.cache("pte/in_use") < in_use + FULL // 4, "the tables are freed")
-        wait_until(lambda: domain.cache("cached_pages") <= FULL // 4, "a burst leaves the cap intact")
+        wait_until("the tables are freed", lambda: domain.cache("pte/in_use") < in_use + FULL // 4)
+        wait_until("a burst leaves the cap intact", lambda: domain.cache("cached_pages") <= FULL // 4)
 
 
 def test_cached_pages_count_as_available(domain):
@@ -96,14 +98,14 @@ def test_tables_are_charged_only_while_in_use(domain):
         domain.fill_cache(FULL + FULL // 4)
         hits = domain.cache("pte/hits")
         hog = Worker.start(domain, f"{inside} {HOG} tables {FULL} {{file}}")
-        wait_until(hog.count, "the tables exist")
+        wait_until("the tables exist", hog.count)
         assert domain.cache("pte/hits") >= hits + FULL
         assert int(domain.read(f"{events.CGROUP}/memory.current")) >= size
         hog.finish()
         wait_until(
-            lambda: int(domain.read(f"{events.CGROUP}/memory.current")) < size // 4, "the charge is gone"
+            "the charge is gone", lambda: int(domain.read(f"{events.CGROUP}/memory.current")) < size // 4
         )
-        wait_until(lambda: domain.cache("cached_pages") >= FULL, "the tables are back in the cache")
+        wait_until("the tables are back in the cache", lambda: domain.cache("cached_pages") >= FULL)
 
 
 def test_a_full_cache_is_no_way_around_a_memcg_limit(domain):
@@ -144,7 +146,7 @@ def test_vcpu_unplug(domain):
             domain.target.run(["taskset", "-c", "1", HOG, "tables", "100"])
             with events.second_cpu_unplugged(domain):
                 domain.set_cache("enabled", 0)
-                wait_until(lambda: domain.cache("cached_pages") == 0, "every CPU's pages are back")
+                wait_until("every CPU's pages are back", lambda: domain.cache("cached_pages") == 0)
                 domain.set_cache("enabled", 1)
                 load.advance()
         load.assert_saving()

@@ -7,7 +7,9 @@ import array
 
 import life_events as events
 import pytest
-from life import MACHINE, PAGE_KB, WORK, Subject, busy, wait_until
+from life import MACHINE, PAGE_KB, WORK, Subject, busy
+
+from waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -28,14 +30,14 @@ class Block:
         guest.lab.dom0.run(["xl", "mem-max", guest.target.name, f"{self.full_kb + kb}k"])
         guest.write(f"{events.BALLOON}/target_kb", self.full_kb)
         find = f"grep -l offline {MEMORY}/memory*/state"
-        wait_until(lambda: guest.target.run(find, check=False).stdout, "a new block appears")
+        wait_until("a new block appears", lambda: guest.target.run(find, check=False).stdout)
         self.state = guest.target.run(find).stdout.strip()
         self.number = int(self.state.split("/")[-2].removeprefix("memory"))
 
     def online_movable(self) -> None:
         self.guest.write(self.state, "online_movable")
         current = f"{events.BALLOON}/info/current_kb"
-        wait_until(lambda: int(self.guest.read(current)) == self.full_kb, "Xen has filled the block")
+        wait_until("Xen has filled the block", lambda: int(self.guest.read(current)) == self.full_kb)
 
     def offline(self) -> None:
         self.guest.write(self.state, "offline")

@@ -3,10 +3,11 @@
 
 from pathlib import Path
 
-from life import PATIENCE, SPARED_BY_OOM, WORK, Subject, Worker, wait_until
+from life import PATIENCE, SPARED_BY_OOM, WORK, Subject, Worker
 
 from pibooster.lab import DOM0_ADDRESS, Domain, guest_program
 from pibooster.target import Job
+from waiting import wait_until
 
 TRAFFIC = f"{WORK}/life_traffic"
 
@@ -19,7 +20,7 @@ def install(domain: Domain) -> Domain:
 
 def serve(domain: Domain, *prefix: str) -> Job:
     job = domain.start([*prefix, TRAFFIC, "serve"])
-    wait_until(lambda: job.output() or not job.running(), "the server listens")
+    wait_until("the server listens", lambda: job.output() or not job.running())
     assert job.running(), job.wait().tail()
     return job
 

@@ -1,13 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Both kinds of target behave alike. The guest's agent runs on the host here, behind a terminal."""
 
-import contextlib
 import os
 import pty
 import random
 import signal
 import subprocess
-import threading
 import tty
 
 import pytest
@@ -41,20 +39,14 @@ def agent():
     tty.setraw(theirs)
     domain = HostAgent()
 
-    def listen():
-        with contextlib.suppress(OSError):
-            while data := os.read(ours, 1 << 16):
-                domain.channel.receive(data)
-
     def write(data):
         while data:
             data = data[os.write(ours, data) :]
 
-    listener = threading.Thread(target=listen)
     program = guest_program(GUEST_DIR / "agent.c", "-static", "-s")
     with subprocess.Popen([program, os.ttyname(theirs)]) as process:
         try:
-            listener.start()
+            listener = domain.channel.listen(lambda size: os.read(ours, size))
             domain.channel.connect(write)
             assert domain.channel.wait_ready(PATIENCE)
             yield domain

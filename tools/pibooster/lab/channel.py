@@ -109,6 +109,18 @@ class Channel:
             self._outbox.put(_HEADER.pack(kind, request.id, len(payload)) + payload)
         return request
 
+    def listen(self, read: Callable[[int], bytes]) -> threading.Thread:
+        """Receive in the background whatever `read` returns, until the stream ends."""
+
+        def pump() -> None:
+            with contextlib.suppress(OSError):
+                while data := read(1 << 20):
+                    self.receive(data)
+
+        thread = threading.Thread(target=pump, daemon=True)
+        thread.start()
+        return thread
+
     def receive(self, data: bytes) -> None:
         """Take bytes from the agent. Only one thread calls this."""
         self._received += data

@@ -7,7 +7,6 @@ import contextlib
 import shlex
 import shutil
 import tempfile
-import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -105,15 +104,10 @@ class Lab:
             scratch.truncate(machine.SCRATCH_BYTES)
         self.qemu.start()
         self._running = True
-        threading.Thread(target=self._listen, daemon=True).start()
+        self.dom0.channel.listen(self.qemu.agent.recv)
         self.dom0.channel.connect(self.qemu.agent.sendall)
         if not self.dom0.channel.wait_ready(self.config.boot_timeout):
             raise self.dom0.crash(f"did not boot within {self.config.boot_timeout:g} s")
-
-    def _listen(self) -> None:
-        with contextlib.suppress(OSError):
-            while data := self.qemu.agent.recv(1 << 20):
-                self.dom0.channel.receive(data)
 
     def close(self) -> None:
         """Stop the machine. Its logs and its trace's counts can still be read."""
