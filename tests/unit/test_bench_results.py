@@ -84,7 +84,7 @@ def test_a_full_disk_leaves_the_run_whole(run, monkeypatch):
 
     with RunWriter.resume(run) as writer:
         monkeypatch.setattr(os, "fsync", full)
-        with pytest.raises(PiBoosterError, match=r"No space.*can be resumed"):
+        with pytest.raises(PiBoosterError, match=r"No space.*finished steps are kept"):
             writer.add(SECOND, SETUP, SAMPLES)
         assert not writer.is_done(SECOND)
     assert keys(run) == [FIRST]

@@ -93,9 +93,10 @@ def test_instructions_are_per_unit_of_work_and_leave_out_the_cost_of_measuring()
     def answer(argv: list[str]) -> Result:
         nonlocal executed
         executed += 1000 + 5000 * (argv == ["work"])
-        return Result(0, str(executed), "")
+        return Result(0, "", "")
 
     context = context_of(CATALOG["web-instructions"], target_answering(answer), rounds=2, warmups=1)
+    context.system.instructions = lambda: executed
     samples = run_cases(context, [Case("case", ["work"], lambda result: Reading(1, "1/s", work=10))])
     assert [s.value for s in samples if s.kind is Kind.INSTRUCTIONS] == [500, 500]
 

@@ -88,7 +88,7 @@ def test_a_folder_and_a_script_get_an_answer(host, capsys):
 def test_without_the_optional_libraries_the_figures_remain(host, setting):
     host.switch.write_text(setting)
     out, err = host.measure("--repeats", "2", "--", f"test -f flushes && {WORK}")  # in the user's directory
-    assert "(1 against 100)" in out
+    assert "(1 against 100)" in out and "not tested against noise" in out
     assert "no plot" in err and "scipy" in err
     assert host.switch.read_text() == setting
 

@@ -53,6 +53,10 @@ def sentence(comparison: Comparison, subject: str) -> str:
     opening = "With PiBooster" if sides(comparison)[Group.PATCHED] == "Patched" else "With the cache on"
     single = any(summary.count == 1 for row in found.values() for summary in row.summaries.values())
     caveat = " One run a side can't tell that from noise." if single else ""
+    if not single and any(
+        row.ratios[Group.PATCHED].verdict is Significance.UNTESTED for row in found.values()
+    ):
+        caveat = " That was not tested against noise."
     return f"{opening}, {subject} {' and '.join(clauses)}.{caveat}"
 
 
@@ -81,7 +85,7 @@ def table(comparison: Comparison) -> Table:
     counts = sorted({len(steps) for steps in experiment.groups.values()})
     runs = f"{' and '.join(map(str, counts))} run{'s' if counts != [1] else ''} a side"
     tested = any(row.ratios[Group.PATCHED].verdict is not Significance.UNTESTED for row in rows(comparison))
-    caption = f"{experiment.conditions}, {'emulated' if experiment.emulated else 'on hardware'}; {runs}"
+    caption = f"{experiment.conditions}, {'emulated' if experiment.emulated else 'on this host'}; {runs}"
     caption += f"; ± and [ ] give the {INTERVAL}" if tested else ""
     if experiment.emulated and comparison.row(TIME):
         caption += "; the seconds are not hardware time"

@@ -4,6 +4,7 @@
 import functools
 import os
 import platform
+import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from pibooster.paths import cache_dir
 from pibooster.resources import locked, require_tools
 
 _SUITE_NAMES = (*releases.SUITES, "oldoldstable", "oldstable", "stable", "testing", "unstable", "sid")
+_UNKNOWN_PACKAGE = re.compile(r"^E: Unable to locate package (\S+)", re.MULTILINE)
 
 # Read after the machine's own configuration, whose proxies and keys therefore still apply.
 _CONFIG = """\
@@ -166,6 +168,8 @@ class Apt:
             try:
                 run_step(f"Fetching {what} from {suite}", argv, log=state / "fetch.log", env=_env())
             except StepError as error:
+                if not problems and (unknown := _UNKNOWN_PACKAGE.findall(error.output)):
+                    raise UnavailableError(f"Debian {suite} has no package {', '.join(unknown)}") from error
                 raise _unavailable(what, suite, [*problems, _apt_errors(error)]) from error
 
     def _download(self, name: str, *, source: bool) -> Download:
@@ -236,7 +240,7 @@ def _unavailable(name: str, suite: str, problems: list[str]) -> UnavailableError
     reasons = "\n".join(problems) or "    apt lists no such package"
     return UnavailableError(
         f"can't fetch {name} from Debian {suite}:\n{reasons}\n"
-        "Check the name, the network and the mirrors in apt's configuration, and try again."
+        "Check the network and the mirrors in apt's configuration, and try again."
     )
 
 
