@@ -213,7 +213,7 @@ def test_the_command_never_overwrites_a_folder(tmp_path, capsys):
         (["--on", "lab", "--peer", "x"], 2, "--peer has no meaning"),
         (["--on", "lab", "--suite", "spec-cpu2017"], 1, "needs --set spec-cpu2017.path"),
         (["--on", "lab", "--suite", "switch", "--group", "pre"], 1, "only the dyn group"),
-        (["--on", "lab", "--cpus", "99"], 2, "1 to 8 CPUs"),
+        (["--on", "lab", "--cpus", "99"], 2, "1 to 64 CPUs"),
         (["--on", "lab", "--xen-release", "9"], 2, "unknown Xen release"),
     ],
 )

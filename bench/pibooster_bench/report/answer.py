@@ -15,6 +15,9 @@ _LABELS = {
     f"{FLUSHES}.type": "  page-table changes",
     f"{FLUSHES}.grant": "  grants",
     f"{FLUSHES}.mark": "  resizing the cache",
+    f"{FLUSHES}.balloon": "  ballooning",
+    f"{FLUSHES}.exchange": "  exchanging memory",
+    f"{FLUSHES}.domain": "  building domains",
     DOM0_FLUSHES: "Dom0's IOTLB flushes",
     INSTRUCTIONS: "Instructions",
     TIME: "Seconds",
@@ -33,8 +36,13 @@ def sides(comparison: Comparison) -> dict[str, str]:
 
 
 def rows(comparison: Comparison) -> list[Row]:
-    """The measures that both groups have."""
-    return [row for row in comparison.rows if Group.PATCHED in row.ratios]
+    """The measures that both groups have, without the causes that made no flush in either."""
+    return [
+        row
+        for row in comparison.rows
+        if Group.PATCHED in row.ratios
+        and (not row.measure.metric.startswith(f"{FLUSHES}.") or any(s.mean for s in row.summaries.values()))
+    ]
 
 
 def sentence(comparison: Comparison, subject: str) -> str:

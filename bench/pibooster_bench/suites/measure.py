@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -16,13 +16,13 @@ from pibooster import transfer
 from pibooster.build.files import replacing
 from pibooster.console import progress, warn
 from pibooster.errors import PiBoosterError
-from pibooster.host.flushes import CAUSES
 from pibooster.lab import packages
 from pibooster.target import Command, CommandTimeoutError, Job, LocalTarget, Result, argv_of, describe
 from pibooster_bench.machines.system import System
 from pibooster_bench.results import Kind, Sample
 from pibooster_bench.results.folder import write_error
 from pibooster_bench.suite import Context
+from pibooster_bench.suites.by_cause import flushes_by_cause
 
 NAME = "measure"
 #: The metrics. Each cause is `FLUSHES`, a dot and its name.
@@ -52,15 +52,15 @@ class UserCommand:
                 self._wait(context, place, self._start(context, place), f"warm-up {count + 1}")
         system = context.system
         with self._working_dir(context) as place:
-            before = _flushes(system)
+            before = _counters(system)
             began = _cost(context)
             result = self._wait(context, place, self._start(context, place), "measured run")
             cost = _cost(context) - began
-            after = _flushes(system)
+            flushes = _flushes(system, before, _counters(system))
             self._keep(context, place, result)
-        for metric, count in after.items():
-            yield Sample(metric, count - before[metric], "flushes", Kind.EVENTS)
-        if not after:
+        for metric, count in flushes.items():
+            yield Sample(metric, count, "flushes", Kind.EVENTS)
+        if not flushes:
             context.note("Only Dom0 can count flushes: run this there, with --guest and --guest-shell.")
         if context.icount:
             yield Sample(INSTRUCTIONS, cost, "instructions", Kind.INSTRUCTIONS)
@@ -164,17 +164,24 @@ def _cost(context: Context) -> int:
     return context.system.instructions() if context.icount else time.monotonic_ns()
 
 
-def _flushes(system: System) -> dict[str, int]:
-    """The flushes so far, by metric. Only Dom0 is asked: a word with a DomU would itself cause some."""
+def _counters(system: System) -> dict[str, int]:
+    """Only Dom0 is asked: a word with a DomU would itself cause flushes."""
     counters = system.dom0.counters() if system.dom0 else {}
-    own = f"xen.domain.{system.domid}."
-    total = system.traced_flushes() if system.lab else counters.get(f"{own}flushes")
-    if total is None:
+    totals = {
+        FLUSHES: system.traced_flushes()
+        if system.lab
+        else counters.get(f"xen.domain.{system.domid}.flushes"),
+        DOM0_FLUSHES: counters.get("xen.domain.0.flushes", 0) if system.domid else None,
+    }
+    return counters | {metric: count for metric, count in totals.items() if count is not None}
+
+
+def _flushes(system: System, before: Mapping[str, int], after: Mapping[str, int]) -> dict[str, int]:
+    """The flushes between two readings, by metric."""
+    if FLUSHES not in after:
         return {}
-    found = {FLUSHES: total}
-    if f"{own}flushes" in counters:
-        # A Xen that can't mark frames has no counter for that cause.
-        found |= {f"{FLUSHES}.{cause}": counters.get(f"{own}cause-{cause}", 0) for cause in CAUSES}
+    found = {FLUSHES: after[FLUSHES] - before[FLUSHES]}
+    found |= {f"{FLUSHES}.{cause}": n for cause, n in flushes_by_cause(before, after, system.domid).items()}
     if system.domid:
-        found[DOM0_FLUSHES] = counters.get("xen.domain.0.flushes", 0)
+        found[DOM0_FLUSHES] = after[DOM0_FLUSHES] - before[DOM0_FLUSHES]
     return found
