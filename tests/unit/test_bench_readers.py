@@ -97,6 +97,17 @@ def test_decimal_commas_between_commas_are_refused():
         reading(decimal_commas(text_of("cpu2006.csv")))
 
 
+def test_moved_columns_are_read_by_name_or_named_as_the_cause():
+    def saved(order):
+        rows = list(csv.reader(text_of("cpu2006.csv").splitlines()))
+        tables = [[row[i] for i in order] if len(row) == len(order) else row for row in rows]
+        return "\n".join(map(",".join, tables))
+
+    assert reading(saved([0, *range(11, 0, -1)])) == CPU2006
+    with pytest.raises(ReadError, match="line 5: the columns have been moved"):
+        reading(saved(range(11, -1, -1)))
+
+
 def test_thousands_need_a_decimal_mark_beside_them():
     text = text_of("cpu2017.csv")
     assert reading(text.replace("1200.5", '"1,200.5"')) == CPU2017
@@ -210,7 +221,7 @@ def test_bare_numbers_are_not_guessed_at_in_silence():
     assert "paste the command too" in imported.warnings[0]
     with pytest.raises(ReadError, match="paste the command or the title"):
         reading("0.524288 5.50\n")
-    assert "1 rows from line 2" in read_bytes(b"Pipe latency: 2 microseconds\n2 3.50\n", "file").warnings[0]
+    assert "from line 2 on" in read_bytes(b"Pipe latency: 2 microseconds\n2 3.50\n", "file").warnings[0]
 
 
 def test_lmbench_2s_wording():

@@ -124,7 +124,7 @@ def read(lines: Sequence[str]) -> Imported:
 
 def _figures(lines: Sequence[str]) -> Iterator[_Figure]:
     title, random = "", False
-    series: tables.Series | None = None
+    series: tables.Layout | None = None
     for number, line in enumerate(lines, 1):
         if not line or len(line) > _LONGEST_LINE:
             continue
@@ -143,7 +143,7 @@ def _figures(lines: Sequence[str]) -> Iterator[_Figure]:
             yield from _on_one_line(number, line)
 
 
-def _row(number: int, series: tables.Series, row: re.Match[str]) -> _Figure:
+def _row(number: int, series: tables.Layout, row: re.Match[str]) -> _Figure:
     first = Numbers([]).parse(row[1].replace(",", "."), number)
     return _Figure(number, series.metric(first), row[2], series.unit, series.central)
 
@@ -173,7 +173,7 @@ def _may_be_cut(line: str) -> bool:
 def _unexplained_rows(lines: Sequence[str], figures: Sequence[_Figure]) -> Iterator[str]:
     read = {figure.line for figure in figures}
     if rows := [n for n, line in enumerate(lines, 1) if n not in read and _PAIR.fullmatch(line)]:
-        yield f"{len(rows)} rows from line {rows[0]} on are left out: {_NO_TITLE}"
+        yield f"rows from line {rows[0]} on are left out, {len(rows)} in all: {_NO_TITLE}"
     if any(figure.metric.startswith("bandwidth-") for figure in figures):
         yield "bw_mem, bw_file_rd and bw_mmap_rd print alike; paste the command too, to tell them apart"
 

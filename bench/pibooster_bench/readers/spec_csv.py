@@ -11,6 +11,7 @@ from pibooster_bench.readers import spec
 from pibooster_bench.readers.base import Imported, ReadError, truncated
 
 _HEADER = re.compile(r"""[\s,;|]{0,9}["']?Benchmark["']? *([,;\t|]).*Run Time""", re.IGNORECASE)
+_MOVED_HEADER = re.compile(r"""[,;\t|] *["']?Benchmark["']? *([,;\t|]|$)""", re.IGNORECASE)
 _TITLE = "full results table"
 
 Row = tuple[int, list[str]]
@@ -23,6 +24,11 @@ def recognises(lines: Sequence[str]) -> bool:
 def read(lines: Sequence[str]) -> Imported:
     delimiter = next((match[1] for line in lines if (match := _HEADER.match(line))), None)
     if delimiter is None:
+        if moved := next((n for n, line in enumerate(lines, 1) if _MOVED_HEADER.search(line[:1000])), None):
+            raise ReadError(
+                f"line {moved}: the columns have been moved, and Benchmark is no longer the first; "
+                "use the file as SPEC wrote it"
+            )
         raise truncated("SPEC's results table has no header")
     tables: list[list[Row]] = []
     scores: list[spec.Score] = []
