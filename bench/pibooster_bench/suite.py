@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -68,6 +69,7 @@ class Suite:
     repeats: Setting = Setting(1, 5, "boots per group")
     settings: Mapping[str, Setting] = field(default_factory=dict)
     #: What a real host must be given, "disk" or "peer", or what only it has: "installation".
+    #: A suite that uses the "lab" runs nowhere else.
     uses: tuple[str, ...] = ()
     #: Says why a step makes no sense, such as a cache's size where there is no cache.
     excludes: Callable[[StepKey], str | None] = lambda key: None
@@ -122,6 +124,10 @@ class Context:
         if found.status != 0:
             raise PiBoosterError(f"{program} is missing; run `apt install {package}`")
         return found.stdout.strip()
+
+    def cost(self) -> int:
+        """Since some moment: under icount the machine's instructions, and otherwise nanoseconds."""
+        return self.system.instructions() if self.icount else time.monotonic_ns()
 
     def duration(self, metric: str, nanoseconds: float, unit: str = "us") -> Sample:
         """A time that the target measured with its CPU busy. Under icount, that is instructions."""

@@ -34,7 +34,7 @@ if __name__ == "__main__":
     # A shell starts its background jobs with these ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    platform = machine.Platform("6.12", "4.17", "dom0", "PV")
+    platform = machine.Identity("6.12", "4.17", "dom0", "PV")
     known = facts.Facts(platform, xen="patched", xen_command_line="", dom0_iommu="strict")
     machine.Machine.platform = lambda _machine: platform
     facts.gather = lambda _machine: known

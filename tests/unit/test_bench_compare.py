@@ -57,6 +57,17 @@ def test_joins_the_boots_of_a_host(make_run, compare):
         ({"emulated": True}, {}, "platform"),
         ({"iommu_mode": "strict"}, {"iommu_mode": "relaxed"}, "IOMMU mode"),
         ({"xen_cmdline": "xpti=no"}, {"xen_cmdline": "xpti=yes"}, "Xen command line"),
+        ({"xen_cmdline": "xpti=no xpti=yes"}, {"xen_cmdline": "xpti=yes xpti=no"}, "Xen command line"),
+        (
+            {"xen_cmdline": "spec-ctrl=no,eager-fpu"},
+            {"xen_cmdline": "spec-ctrl=eager-fpu"},
+            "Xen command line",
+        ),
+        (
+            {"xen_cmdline": "iommu=dom0-strict,no-qinval"},
+            {"xen_cmdline": "iommu=dom0-strict"},
+            "Xen command line",
+        ),
         ({"linux_version": "6.12.1"}, {"linux_version": "6.12.2"}, "Linux version"),
         ({"scenario": "relaxed"}, {}, "scenario"),
         ({"details": {"settings": "rounds=1"}}, {"details": {"settings": "rounds=3"}}, "settings"),
@@ -66,6 +77,30 @@ def test_unlike_set_ups_warn(make_run, compare, first, second, fact):
     results = compare(make_run("a", "baseline", [1, 2], **first), make_run("b", "patched", [1, 2], **second))
     [warning] = [warning for result in results for warning in result["warnings"]]
     assert warning.startswith(f"unlike set-ups, {fact}:")
+
+
+@pytest.mark.parametrize(
+    ("line", "first", "second"),
+    [
+        ("xen_cmdline", "spec-ctrl=no xpti=no", "spec-ctrl=no xpti=no spec-ctrl=eager-fpu"),
+        ("xen_cmdline", "spec-ctrl=disable,eager-fpu", "no-spec-ctrl"),
+        ("xen_cmdline", "iommu=verbose,dom0-strict", "dom0-iommu=strict=1 iommu=verbose no-pv-fastpath"),
+        ("linux_cmdline", 'nvme-core.io_timeout="9" ro', "ro nvme_core.io_timeout=9 xen-pv-fastpath=0 ro"),
+    ],
+)
+def test_one_set_up_in_two_spellings_is_alike(make_run, compare, line, first, second):
+    runs = (
+        make_run("a", "baseline", [1, 2], **{line: first}),
+        make_run("b", "patched", [1, 2], **{line: second}),
+    )
+    assert [result["warnings"] for result in compare(*runs)] == [[]]
+
+
+@pytest.mark.parametrize("control", ["relaxed", "patched-relaxed"])
+def test_a_relaxed_control_is_alike(make_run, compare, control):
+    strict = make_run("a", "baseline", [1, 2], iommu_mode="strict", xen_cmdline="dom0-iommu=strict xpti=no")
+    relaxed = make_run("b", control, [1, 2], iommu_mode="relaxed", xen_cmdline="xpti=no")
+    assert [result["warnings"] for result in compare(strict, relaxed)] == [[]]
 
 
 def test_pooling_two_builds_in_one_group_warns(make_run, compare, tmp_path):

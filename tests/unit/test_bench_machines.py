@@ -12,12 +12,13 @@ import pytest
 from pibooster.errors import PiBoosterError
 from pibooster.host import machine as host
 from pibooster.host.facts import Facts
+from pibooster.lab.machine import xen_command_line
 from pibooster.target import LocalTarget
 from pibooster_bench.machines.guest import GuestTarget
 from pibooster_bench.machines.host import HostMachine, HostOptions
 from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.machines.system import Boot
-from pibooster_bench.results.groups import GROUPS
+from pibooster_bench.results.groups import GROUPS, SCENARIOS
 from pibooster_bench.running.plan import Selection, make_plan
 from pibooster_bench.suite import Platform
 from pibooster_bench.suites.catalog import CATALOG
@@ -30,6 +31,8 @@ from pibooster_bench.suites.catalog import CATALOG
         ("native-patched", "none", "patched", "strict", ()),
         ("relaxed", "stock", "stock", "relaxed", ()),
         ("baseline", "stock", "stock", "strict", ()),
+        ("patched-relaxed", "patched", "patched", "relaxed", ()),
+        ("xen-only", "patched", "stock", "strict", ()),
         ("off", "patched", "patched", "strict", ("xen_ptcache=off",)),
         ("dyn", "patched", "patched", "strict", ("xen_ptcache=off",)),
         ("pre", "patched", "patched", "strict", ()),
@@ -49,11 +52,13 @@ def test_a_guest_has_real_devices_or_virtual_ones():
     assert virtual.disks and not virtual.pci
 
 
-def dom0(monkeypatch, xen: str, *, cache: bool, mode: str = "strict", **options: str) -> HostMachine:
+def dom0(
+    monkeypatch, xen: str, *, cache: bool, mode: str = "strict", more: str = "", **options: str
+) -> HostMachine:
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     monkeypatch.setattr(LocalTarget, "counters", lambda self: {"ptcache.enabled": 1} if cache else {})
-    platform = host.Platform("6.12", "4.17", "dom0", "PV")
-    facts = Facts(platform, xen=xen, xen_command_line=f"dom0-iommu={mode}", dom0_iommu=mode)
+    platform = host.Identity("6.12", "4.17", "dom0", "PV")
+    facts = Facts(platform, xen=xen, xen_command_line=f"dom0-iommu={mode} {more}", dom0_iommu=mode)
     return HostMachine(HostOptions(**options), facts)
 
 
@@ -63,7 +68,8 @@ def dom0(monkeypatch, xen: str, *, cache: bool, mode: str = "strict", **options:
         ("counters", False, "strict", {"baseline"}),
         ("stock", False, "relaxed", {"baseline", "relaxed"}),
         ("patched", True, "strict", {"off", "pre", "dyn", "fastpaths", "patched"}),
-        ("patched", False, "strict", set()),
+        ("patched", True, "relaxed", {"off", "pre", "dyn", "fastpaths", "patched", "patched-relaxed"}),
+        ("patched", False, "strict", {"xen-only"}),
         ("stock", True, "strict", set()),
     ],
 )
@@ -72,7 +78,26 @@ def test_a_host_offers_only_the_groups_of_its_boot(monkeypatch, xen, cache, mode
     plan, left_out = make_plan(Selection(suites=["lmbench"], groups=list(GROUPS)), CATALOG, machine)
     assert {key.group for key in plan.steps} == groups
     assert len(left_out) == len(GROUPS) - len(groups)
-    assert all(key.scenario == f"{mode}+mitigations" for key in plan.steps if key.group != "relaxed")
+    assert all(key.scenario == f"{mode}+mitigations" for key in plan.steps if not GROUPS[key.group].relaxed)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_host_booted_as_the_lab_boots_is_in_the_labs_scenario(monkeypatch, scenario):
+    config, _ = LabMachine().configure(Boot("baseline", "dom0", scenario, Platform()))
+    machine = dom0(monkeypatch, "stock", cache=False, mode=config.dom0_iommu, more=xen_command_line(config))
+    assert machine.scenario == scenario
+
+
+def test_a_host_reads_its_options_in_any_spelling(monkeypatch):
+    get = LocalTarget.get
+    monkeypatch.setattr(
+        LocalTarget,
+        "get",
+        lambda self, path: b"xen_pv_fastpath=0" if path == "/proc/cmdline" else get(self, path),
+    )
+    machine = dom0(monkeypatch, "patched", cache=True, more="spec-ctrl=disable")
+    plan, _ = make_plan(Selection(suites=["lmbench"], groups=["cache", "patched"]), CATALOG, machine)
+    assert [(key.group, key.scenario) for key in plan.steps] == [("cache", "strict")]
 
 
 def test_a_host_touches_no_disk_or_network_that_it_was_not_given(monkeypatch):

@@ -66,6 +66,8 @@ def test_xen_fast_paths(command_line, on):
         ("spec-ctrl=ibrs,no", False),
         ("spec-ctrl=no spec-ctrl=yes", False),
         ("spec-ctrl=no,no-pv,rsb=no-hvm,ssbd=0,bti-thunk=jmp,nonsense", False),
+        ("spec-ctrl=no xpti=no spec-ctrl=eager-fpu", False),
+        ("spec-ctrl=eager-fpu", True),
         ("spec-ctrl=no,pv", True),
         ("spec-ctrl=no spec-ctrl=rsb=pv", True),
         ("spec-ctrl=no-xen", True),

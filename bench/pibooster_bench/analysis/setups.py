@@ -4,16 +4,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from pibooster.host import boot_options
 from pibooster_bench.analysis.dataset import ANY, Experiment, is_native
 from pibooster_bench.results import Step
-from pibooster_bench.results.groups import RELAXED
+from pibooster_bench.results.groups import GROUPS
 
 # Boot parameters that make a group what it is, or that change from boot to boot and affect nothing.
-_IGNORED_PARAMETERS = {"xen_ptcache", "xen_pv_fastpath", "pv-fastpath", "BOOT_IMAGE", "placeholder"}
-# The IOMMU mode is compared on its own.
-_IGNORED_WORDS = {"dom0-iommu=strict", "dom0-iommu=relaxed"}
+_IGNORED_PARAMETERS = {"xen_ptcache", "xen_pv_fastpath", "BOOT_IMAGE", "placeholder"}
 # Details that name the group's own binaries.
 _PER_GROUP_DETAILS = {"xen-build"}
 
@@ -43,23 +42,29 @@ def _conditions(step: Step) -> dict[str, str]:
     }
     if is_native(step.key.group):  # it differs from the others in all that has to do with Xen
         return facts
+    group = GROUPS.get(step.key.group)
     return {
         **facts,
         "domain": step.key.domain,
         "scenario": step.key.scenario,
         "Xen version": setup.xen_version,
         "IOMMU": setup.iommu,
-        "IOMMU mode": "" if step.key.group == RELAXED else setup.iommu_mode,
-        "Xen command line": _parameters(setup.xen_cmdline),
-        "Linux command line": _parameters(setup.linux_cmdline),
+        "IOMMU mode": "" if group and group.relaxed else setup.iommu_mode,
+        "Xen command line": _parameters(setup.xen_cmdline, boot_options.xen_other_parameters),
+        "Linux command line": _parameters(setup.linux_cmdline, boot_options.linux_parameters),
         **details,
     }
 
 
-def _parameters(cmdline: str) -> str:
-    words = set(cmdline.split()) - _IGNORED_WORDS
-    kept = sorted(word for word in words if word.partition("=")[0] not in _IGNORED_PARAMETERS)
-    return " ".join(kept) or ("(none)" if cmdline else "")
+def _parameters(cmdline: str, parse: Callable[[str], list[boot_options.Parameter]]) -> str:
+    """A command line in one spelling. Only among a parameter's own values does the order matter."""
+    parameters = reversed(dict.fromkeys(reversed(parse(cmdline))))  # of equal ones, the last
+    words = (
+        name if value is None else f"{name}={value}"
+        for name, value in sorted(parameters, key=lambda parameter: parameter.name)
+        if name not in _IGNORED_PARAMETERS
+    )
+    return " ".join(words) or ("(none)" if cmdline else "")
 
 
 def _disagreements(facts: Iterable[tuple[Step, Mapping[str, str]]]) -> Iterator[str]:

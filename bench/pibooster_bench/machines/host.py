@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pibooster.errors import PiBoosterError, UsageError
-from pibooster.host import facts, machine, toolstack
+from pibooster.host import boot_options, facts, machine, toolstack
 from pibooster.target import LocalTarget, Target, argv_of
 from pibooster_bench.machines.guest import GuestTarget
 from pibooster_bench.machines.system import CACHE_SWITCH, Boot, Provider, System, cpu_models, prepare_module
@@ -23,8 +22,6 @@ from pibooster_bench.results import Group, Setup
 from pibooster_bench.results.groups import BASELINE_DETAIL, CACHE_OFF, GROUPS, has_mitigations, iommu_mode
 
 _IOMMUS = {"VT-d": "vtd", "AMD-Vi": "amd"}
-_NO_MITIGATIONS = re.compile(r"(^| )(spec-ctrl=(no|0|off|false)|no-spec-ctrl)( |$)")
-_FAST_PATHS_OFF = re.compile(r"(^| )xen[_-]pv[_-]fastpath=off( |$)")
 _BUILD_SECONDS = 900
 
 
@@ -103,9 +100,7 @@ class HostMachine(Provider):
         self.domain = "domu" if options.guest or role == "domu" else "dom0"
         if self._facts.dom0_iommu and self._facts.xen_command_line is not None:
             mode = "strict" if self._facts.dom0_iommu == "strict" else "relaxed"
-            self.scenario = mode + (
-                "" if _NO_MITIGATIONS.search(self._facts.xen_command_line) else "+mitigations"
-            )
+            self.scenario = mode + "+mitigations" * boot_options.xen_mitigations(self._facts.xen_command_line)
         with self._target() as target:
             self._setup = self._describe(target)
             counters = target.counters()
@@ -145,6 +140,8 @@ class HostMachine(Provider):
         )
 
     def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:
+        if "lab" in uses:
+            return "it starts guests and resizes domains, which only the lab allows; run it with --on lab"
         if boot.platform.icount or boot.platform.adjust_lab:
             return "only the lab can count instructions; run it with --on lab"
         if boot.domain != self.domain:
@@ -167,9 +164,11 @@ class HostMachine(Provider):
         if known.platform.guest_type != "PV" and not self._options.guest:
             return "a Xen PV domain"
         # From inside a DomU, Xen's build may be unknown.
-        if self._patched != group.patched or (known.xen and (known.xen == "patched") != group.patched):
-            return "patched Xen and Linux" if group.patched else "stock Linux on stock or counters-only Xen"
-        fast_paths = {known.xen_fast_paths, not _FAST_PATHS_OFF.search(self._setup.linux_cmdline)}
+        if self._patched != group.patched or (known.xen and (known.xen == "patched") != group.patched_xen):
+            if group.patched:
+                return "patched Xen and Linux"
+            return f"stock Linux on {'the patched' if group.patched_xen else 'stock or counters-only'} Xen"
+        fast_paths = {known.xen_fast_paths, boot_options.linux_fast_paths(self._setup.linux_cmdline)}
         if group.patched and (not group.fast_paths) in fast_paths:
             return f"the fast paths {'on' if group.fast_paths else 'off'} in Xen and Linux"
         mode = iommu_mode(boot.group, boot.scenario)

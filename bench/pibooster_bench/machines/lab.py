@@ -147,7 +147,7 @@ class LabMachine(Provider):
                 linux_args=linux_args,
             )
         config = LabConfig(
-            xen="none" if not group.xen else patched_xen if group.patched else stock_xen,
+            xen="none" if not group.xen else patched_xen if group.patched_xen else stock_xen,
             linux="patched" if group.patched else "stock",
             xen_release=self.xen_release,
             dom0_iommu=iommu_mode(boot.group, boot.scenario),

@@ -10,6 +10,8 @@ from pibooster_bench.results.model import Group
 
 NATIVE_PATCHED = "native-patched"
 RELAXED = "relaxed"
+PATCHED_RELAXED = "patched-relaxed"
+XEN_ONLY = "xen-only"
 #: Dom0's IOMMU mode, and whether Xen's speculation mitigations are on.
 SCENARIOS = ("strict", "relaxed", "strict+mitigations", "relaxed+mitigations")
 DOMAINS = ("dom0", "domu")
@@ -38,10 +40,17 @@ class GroupSpec:
     relaxed: bool = False
     #: Linux is patched although it has no cache, as when it runs without Xen.
     dormant_patches: bool = False
+    #: Xen is patched although Linux isn't.
+    xen_alone: bool = False
 
     @property
     def patched(self) -> bool:
+        """Whether Linux is."""
         return self.cache is not Cache.ABSENT or self.dormant_patches
+
+    @property
+    def patched_xen(self) -> bool:
+        return self.patched or self.xen_alone
 
 
 GROUPS: dict[str, GroupSpec] = {
@@ -49,6 +58,8 @@ GROUPS: dict[str, GroupSpec] = {
     NATIVE_PATCHED: GroupSpec("patched Linux without Xen", xen=False, dormant_patches=True),
     RELAXED: GroupSpec("stock Xen and Linux, with a relaxed Dom0 in any scenario", relaxed=True),
     Group.BASELINE: GroupSpec("stock Linux on stock or counters-only Xen"),
+    PATCHED_RELAXED: GroupSpec("everything on, with a relaxed Dom0 in any scenario", Cache.ON, relaxed=True),
+    XEN_ONLY: GroupSpec("stock Linux on the patched Xen", xen_alone=True),
     Group.OFF: GroupSpec("patched, with the cache off", Cache.OFF),
     Group.PRE: GroupSpec("patched, with the cache on before the load starts", Cache.ON),
     Group.DYN: GroupSpec("patched, with the cache switched on during the load", Cache.SWITCHED),

@@ -136,7 +136,7 @@ def _variants(suite: Suite, selection: Selection, machine: Provider) -> Iterator
     domains = selection.domains or ((machine.domain,) if machine.domain else suite.domains)
     scenarios = selection.scenarios or ((machine.scenario,) if machine.scenario else suite.scenarios)
     keys = (
-        # The relaxed group is there to be compared with strict ones.
+        # A relaxed group is there to be compared with strict ones.
         StepKey(suite.name, group, domain, 0, s.replace(RELAXED, "strict") if GROUPS[group].relaxed else s)
         for domain in domains
         for s in scenarios

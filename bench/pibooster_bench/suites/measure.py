@@ -7,7 +7,6 @@ import contextlib
 import os
 import signal
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -53,9 +52,9 @@ class UserCommand:
         system = context.system
         with self._working_dir(context) as place:
             before = _counters(system)
-            began = _cost(context)
+            began = context.cost()
             result = self._wait(context, place, self._start(context, place), "measured run")
-            cost = _cost(context) - began
+            cost = context.cost() - began
             flushes = _flushes(system, before, _counters(system))
             self._keep(context, place, result)
         for metric, count in flushes.items():
@@ -157,11 +156,6 @@ def _kill(job: Job) -> Result:
 def _quoted(result: Result) -> str:
     lines = "".join(f"\n  | {line[:500]}" for line in result.tail().splitlines())
     return f" Its output ends:{lines}" if lines else " It printed nothing."
-
-
-def _cost(context: Context) -> int:
-    """Instructions or nanoseconds, since some moment."""
-    return context.system.instructions() if context.icount else time.monotonic_ns()
 
 
 def _counters(system: System) -> dict[str, int]:

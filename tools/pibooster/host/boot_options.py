@@ -15,12 +15,17 @@ _XEN_BOOLEANS = {
     **dict.fromkeys(("1", "on", "yes", "true", "enable"), True),
     **dict.fromkeys(("0", "off", "no", "false", "disable"), False),
 }
-#: The items of spec-ctrl that bring back something that its "no" has switched off.
+#: An item of spec-ctrl that the lab needs whatever its mitigations, and that no page table pays for.
+EAGER_FPU = "eager-fpu"
+#: The other items of spec-ctrl that bring back something that its "no" has switched off.
 _SPEC_CTRL_ON = re.compile(
     r"((msr-sc|rsb|verw|md-clear|ibpb-entry|bhb-entry)(=pv|=hvm)?|pv|hvm|ibrs|stibp|ssbd|psfd|bhi-dis-s|ibpb"
-    r"|eager-fpu|l1d-flush|branch-harden|lock-harden|srb-lock|unpriv-mmio|gds-mit|div-scrub|bp-spec-reduce)"
+    r"|l1d-flush|branch-harden|lock-harden|srb-lock|unpriv-mmio|gds-mit|div-scrub|bp-spec-reduce)"
     r"(=(1|on|yes|true|enable))?|bti-thunk=(retpoline|lfence)|bhb-seq=(tsx|short|long)"
 )
+#: Dom0's IOMMU modes, the stronger first, and what precedes them in each parameter that sets them.
+_MODES = ("strict", "passthrough")
+_MODE_PREFIXES = {"dom0-iommu": "", "iommu": "dom0-"}
 _LINUX_WORD = re.compile(r'(?:"[^"]*"?|[^\s"])+', re.ASCII)
 
 
@@ -57,12 +62,33 @@ def dom0_iommu_mode(xen_command_line: str) -> str:
 
     `dom0-iommu=none` is no mode: it skips checks that are made of a PVH Dom0 only.
     """
-    prefixes = {"dom0-iommu": "", "iommu": "dom0-"}
-    items = list(_xen_items(xen_command_line, *prefixes))
-    for mode in ("strict", "passthrough"):
-        if _last((_xen_item_boolean(prefixes[name] + mode, item) for name, item in items), default=False):
+    items = list(_xen_items(xen_command_line, *_MODE_PREFIXES))
+    for mode in _MODES:
+        settings = (_xen_item_boolean(_MODE_PREFIXES[name] + mode, item) for name, item in items)
+        if _last(settings, default=False):
             return mode
     return "relaxed"
+
+
+def xen_other_parameters(command_line: str) -> list[Parameter]:
+    """Xen's parameters, but for Dom0's IOMMU mode, the fast paths and `EAGER_FPU`.
+
+    Each item of `iommu`, `dom0-iommu` and `spec-ctrl` is a parameter of its own, and a bare
+    boolean among them is spelt "yes" or "no".
+    """
+    lists = (*_MODE_PREFIXES, "spec-ctrl")
+    parameters = [
+        parameter
+        for parameter in xen_parameters(command_line)
+        if parameter.name.removeprefix("no-") not in (*lists, "pv-fastpath")
+    ]
+    for name, item in _xen_items(command_line, *lists):
+        left_out = [EAGER_FPU] if name == "spec-ctrl" else [_MODE_PREFIXES[name] + mode for mode in _MODES]
+        # Xen refuses "relaxed", which people write for the default.
+        if item != "relaxed" and all(_xen_item_boolean(each, item) is None for each in left_out):
+            boolean = _XEN_BOOLEANS.get(item)
+            parameters.append(Parameter(name, item if boolean is None else "yes" if boolean else "no"))
+    return parameters
 
 
 def xen_fast_paths(xen_command_line: str) -> bool:
@@ -76,7 +102,7 @@ def xen_fast_paths(xen_command_line: str) -> bool:
 
 
 def xen_mitigations(xen_command_line: str) -> bool:
-    """False if spec-ctrl switches all its mitigations off, and none of them on again.
+    """False if spec-ctrl switches all its mitigations off, and none but `EAGER_FPU` on again.
 
     `xpti` and `pv-l1tf` are parameters of their own, for which it sets only the default.
     """

@@ -4,7 +4,7 @@
 from dataclasses import dataclass, field
 
 from pibooster.host import boot_options, flushes, installation, ptcache, toolstack, xen_log
-from pibooster.host.machine import Machine, Platform
+from pibooster.host.machine import Identity, Machine
 
 _EFIVARS = "sys/firmware/efi/efivars"
 _SECURE_BOOT = "SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
@@ -17,7 +17,7 @@ _IOMMU_TABLES = {"DMAR": "VT-d", "RMAD": "VT-d", "IVRS": "AMD-Vi"}
 class Facts:
     """None stands for "unknown" or "does not apply"."""
 
-    platform: Platform
+    platform: Identity
     xen: str | None = None  # patched, counters or stock
     linux: str | None = None  # patched or stock
     xen_command_line: str | None = None

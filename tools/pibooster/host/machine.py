@@ -12,7 +12,7 @@ _XENFEAT_DOM0 = 1 << 11
 _QEMU = ("0x1af4", "0x1100")
 
 
-class Platform(NamedTuple):
+class Identity(NamedTuple):
     """Where this kernel runs. Without Xen, all fields but `kernel` are None."""
 
     kernel: str
@@ -41,14 +41,14 @@ class Machine:
         except FileNotFoundError:
             return ""
 
-    def platform(self) -> Platform:
+    def platform(self) -> Identity:
         kernel = self.text("proc/sys/kernel/osrelease")
         if self.text("sys/hypervisor/type") != "xen":
-            return Platform(kernel)
+            return Identity(kernel)
         major, minor, extra = (
             self.text(f"sys/hypervisor/version/{part}") for part in ("major", "minor", "extra")
         )
-        return Platform(
+        return Identity(
             kernel,
             xen_version=f"{major}.{minor}{extra}",
             role="dom0" if self.is_dom0() else "domu",

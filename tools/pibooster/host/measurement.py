@@ -13,7 +13,7 @@ NOTABLE_RATE = 10
 
 
 @dataclass
-class Source:
+class FlushSource:
     """The flushes of one domain for one cause."""
 
     domid: int | None  # None for those of no domain that is still there
@@ -31,9 +31,9 @@ class Measurement:
     cpu_share: float  # of one CPU, spent on these flushes
     saved_per_second: float  # by the caches of all domains
     emulated: bool
-    sources: list[Source]  # the largest first
+    sources: list[FlushSource]  # the largest first
 
-    def notable(self) -> list[Source]:
+    def notable(self) -> list[FlushSource]:
         """Return the sources to act on: the largest ones, until what is left doesn't matter."""
         chosen, left = [], self.flushes
         for source in self.sources:
@@ -68,7 +68,9 @@ def measure(machine: Machine, seconds: float) -> Measurement | None:
     }
     names = machine.domain_names(last.domains)
     sources = [
-        Source(domid, None if domid is None else names.get(domid), cause, count, round(count / elapsed, 3))
+        FlushSource(
+            domid, None if domid is None else names.get(domid), cause, count, round(count / elapsed, 3)
+        )
         for domid, by_cause in counts.items()
         for cause, count in by_cause.items()
         if count > 0

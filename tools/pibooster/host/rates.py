@@ -10,7 +10,7 @@ from pibooster.host import causes, flushes, ptcache, status
 from pibooster.host.machine import Machine
 
 
-class Reading(NamedTuple):
+class Snapshot(NamedTuple):
     clock: float
     xen: dict[str, int]
     cache: dict[str, int]
@@ -33,7 +33,7 @@ class Interval(NamedTuple):
     causes: dict[str, int] | None
 
 
-def between(before: Reading, after: Reading) -> Interval:
+def between(before: Snapshot, after: Snapshot) -> Interval:
     def growth(name: str, old: dict[str, int], new: dict[str, int]) -> int | None:
         return new[name] - old[name] if name in old and name in new else None
 
@@ -56,7 +56,7 @@ def between(before: Reading, after: Reading) -> Interval:
     )
 
 
-def _read(machine: Machine, domid: int | None) -> Reading:
+def _read(machine: Machine, domid: int | None) -> Snapshot:
     xen = flushes.read(machine)
     clock = time.monotonic()
     values = xen.total if domid is None else xen.of(domid)
@@ -66,7 +66,7 @@ def _read(machine: Machine, domid: int | None) -> Reading:
             f"nothing to watch: no page-table cache ({ptcache.absence(machine)}) and no flush "
             f"counters ({xen.problem}); `pibooster doctor` gives the next step"
         )
-    return Reading(clock, values, cache, causes.find(xen.total))
+    return Snapshot(clock, values, cache, causes.find(xen.total))
 
 
 def follow(machine: Machine, domid: int | None, period: float) -> Iterator[Interval]:

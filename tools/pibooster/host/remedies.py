@@ -3,7 +3,7 @@
 
 from pibooster.host.facts import Facts
 from pibooster.host.installation import SETTINGS
-from pibooster.host.measurement import Source
+from pibooster.host.measurement import FlushSource
 from pibooster.host.ptcache import PAGE_BYTES, SYSFS
 from pibooster.host.xen_log import Faults
 
@@ -25,7 +25,7 @@ def meaning(cause: str) -> str:
     return _MEANINGS.get(cause, "")
 
 
-def owner(source: Source) -> str:
+def owner(source: FlushSource) -> str:
     if source.domid is None:
         return "no running domain"
     if source.domid == 0:
@@ -33,13 +33,13 @@ def owner(source: Source) -> str:
     return source.name if source.name and source.name.isprintable() else f"domain {source.domid}"
 
 
-def for_flushes(source: Source, facts: Facts) -> str:
+def for_flushes(source: FlushSource, facts: Facts) -> str:
     """Say what would remove one source's flushes."""
     rate = f"{source.flushes_per_second:,.1f}"
     return f'{rate} flushes a second of {owner(source)}, cause "{source.cause}": {_remedy(source, facts)}'
 
 
-def _remedy(source: Source, facts: Facts) -> str:
+def _remedy(source: FlushSource, facts: Facts) -> str:
     if source.domid is None:
         return "a domain was destroyed or a device moved meanwhile. Run this again to see whether they last."
     if source.cause == "type":
@@ -62,7 +62,7 @@ def _remedy(source: Source, facts: Facts) -> str:
     )
 
 
-def _for_page_tables(source: Source, facts: Facts) -> str:
+def _for_page_tables(source: FlushSource, facts: Facts) -> str:
     if source.domid != 0:
         if source.domid not in facts.guests_with_cache:
             return "the cache removes these. It needs PiBooster's Xen, and its kernel in that guest."
@@ -75,7 +75,7 @@ def _for_page_tables(source: Source, facts: Facts) -> str:
     )
 
 
-def _for_grants(source: Source, facts: Facts) -> str:
+def _for_grants(source: FlushSource, facts: Facts) -> str:
     remedy = (
         "its back ends unmap the pages that guests send or store, and the cache does not remove these. "
         "PiBooster's current kernel copies those pages instead: boot it there, with tx_copy of xen_netback, "

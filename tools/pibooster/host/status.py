@@ -4,13 +4,13 @@
 from typing import NamedTuple
 
 from pibooster.host import causes, flushes, ptcache
-from pibooster.host.machine import Machine, Platform
+from pibooster.host.machine import Identity, Machine
 
 FORMAT_VERSION = 1
 
 
 class Status(NamedTuple):
-    platform: Platform
+    platform: Identity
     xen: flushes.Flushes
     domid: int | None  # the one domain asked for
     cache: dict[str, int]
