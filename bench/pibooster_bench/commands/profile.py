@@ -19,10 +19,9 @@ from pibooster.lab.commands import add_software_options
 from pibooster_bench.profile import probe, summary
 from pibooster_bench.profile.summary import Profile
 from pibooster_bench.profile.symbols import Symbols
-from pibooster_bench.profile.workloads import SOURCE, Workload
+from pibooster_bench.profile.workloads import NAMES, Workload
 
 _DEFAULT_WORKLOADS = ("exit", "exec", "sh", "dirty64")
-_PROGRAM = "/tmp/forkload"
 
 
 def register(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +30,7 @@ def register(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=_DEFAULT_WORKLOADS,
         metavar="WORKLOAD",
-        help="exit, exec, sh, dirty<MiB> or dense<MiB>, with an optional :<operations per process> "
+        help=f"{NAMES}, with an optional :<operations per process> "
         f"(default: {' '.join(_DEFAULT_WORKLOADS)})",
     )
     add_software_options(parser)
@@ -79,9 +78,10 @@ def _measure(config: LabConfig, workloads: Sequence[Workload], symbols: Symbols 
     with tempfile.TemporaryDirectory(prefix="pibooster-profile-") as name:
         directory = Path(name)
         with Lab(probe.with_probe(config, directory) if symbols else config) as lab:
-            lab.dom0.put(_PROGRAM, guest_program(SOURCE).read_bytes(), 0o755)
             for workload in workloads:
-                instructions = fmean(workload.run(lab.dom0, _PROGRAM) for _ in range(workload.processes))
+                program = f"/tmp/{workload.source.stem}"
+                lab.dom0.put(program, guest_program(workload.source).read_bytes(), 0o755)
+                instructions = fmean(workload.run(lab.dom0, program) for _ in range(workload.processes))
                 operations = workload.count * workload.processes
                 if symbols:
                     counts = probe.take_counts(directory, symbols)

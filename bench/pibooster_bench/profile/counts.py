@@ -32,6 +32,8 @@ _TLB_INSTRUCTIONS = {
     "cr4": re.compile(rb"[\x40-\x43]?\x0f\x22[\xe0-\xe7]"),
     "invlpg": re.compile(rb"[\x40-\x4f]?\x0f\x01[\x38-\x3f\x78-\x7f\xb8-\xbf]"),
 }
+#: Every workload calls one of these.
+_WAYS_INTO_LINUX = ("copy_process", "do_syscall_64", "handle_mm_fault")
 #: call and jmp with a 32-bit displacement.
 _DIRECT_BRANCHES = (0xE8, 0xE9)
 
@@ -116,12 +118,12 @@ def read_counts(lines: Iterable[str], symbols: Symbols) -> Counts:
 
 def _check_symbols_match(counts: Counts) -> None:
     """Another build's symbols give plausible nonsense, but its calls miss the functions' starts."""
-    expected = {"vmlinux": Function("linux", "copy_process")}
+    expected = {"vmlinux": [Function("linux", name) for name in _WAYS_INTO_LINUX]}
     if counts.symbols.has_xen:
-        expected["xen-syms"] = HYPERCALL_ENTRY
-    for file, function in expected.items():
-        if not counts.callers[function]:
+        expected["xen-syms"] = [HYPERCALL_ENTRY]
+    for file, functions in expected.items():
+        if not any(counts.callers[function] for function in functions):
             raise PiBoosterError(
-                f"the profile shows no call of {function.name}(), so {file} does not belong "
+                f"the profile shows no call of {functions[0].name}(), so {file} does not belong "
                 "to the image that ran: give both files from the same build"
             )

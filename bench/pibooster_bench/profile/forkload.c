@@ -2,47 +2,40 @@
 /*
  * The small dynamically linked program whose process costs are profiled.
  *
- *	forkload exit|exec|sh COUNT
+ *	forkload exit|exec|sh|spawn COUNT
  *	forkload dirty|dense COUNT MIB
  *
  * Prints the nanoseconds that COUNT operations took after a warm-up. With no
  * argument it exits at once: that is the program which exec and sh run.
  */
 #include <err.h>
+#include <spawn.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "markers.h"
+#include "measuring.h"
 
 #define WARM_UP	2
 
-enum operation { FORK_EXIT, FORK_EXEC, FORK_SH };
+enum operation { FORK_EXIT, FORK_EXEC, FORK_SH, SPAWN };
 
 static char *self;
-static long long elapsed;
 
-static __always_inline void mark(const int marker)
+static pid_t spawn(void)
 {
-	asm volatile(".byte 0x0f, 0x1f, 0x80; .long %c0" : : "i"(marker) : "memory");
-}
+	char *argv[] = { self, NULL };
+	pid_t pid;
 
-static long long now(void)
-{
-	struct timespec ts;
-
-	clock_gettime(CLOCK_MONOTONIC, &ts);
-	return ts.tv_sec * 1000000000LL + ts.tv_nsec;
+	return posix_spawn(&pid, self, NULL, NULL, argv, __environ) ? -1 : pid;
 }
 
 static void operate(enum operation operation)
 {
-	pid_t pid = fork();
+	pid_t pid = operation == SPAWN ? spawn() : fork();
 	int status;
 
 	if (pid < 0)
@@ -65,13 +58,10 @@ static void operate(enum operation operation)
 
 static void measure(enum operation operation, long count)
 {
-	long long start = now();
-
-	mark(MARKER_RESUME);
+	resume_measuring();
 	while (count--)
 		operate(operation);
-	mark(MARKER_PAUSE);
-	elapsed += now() - start;
+	pause_measuring();
 }
 
 static void warm_up(enum operation operation)
@@ -137,14 +127,15 @@ int main(int argc, char **argv)
 		measure_small(FORK_EXEC, count);
 	else if (!strcmp(argv[1], "sh"))
 		measure_small(FORK_SH, count);
+	else if (!strcmp(argv[1], "spawn"))
+		measure_small(SPAWN, count);
 	else if (!strcmp(argv[1], "dirty") && argc == 4)
 		measure_heap(count, (size_t)atol(argv[3]) << 20, true);
 	else if (!strcmp(argv[1], "dense") && argc == 4)
 		measure_heap(count, (size_t)atol(argv[3]) << 20, false);
 	else
-		errx(2, "usage: forkload exit|exec|sh COUNT, or dirty|dense COUNT MIB");
+		errx(2, "usage: forkload exit|exec|sh|spawn COUNT, or dirty|dense COUNT MIB");
 
-	mark(MARKER_DUMP);
-	printf("%lld\n", elapsed);
+	report();
 	return 0;
 }

@@ -10,19 +10,40 @@ from pathlib import Path
 from pibooster.errors import UsageError
 from pibooster.target import Target
 
-SOURCE = Path(__file__).with_name("forkload.c")
+FORKLOAD, MEMLOAD = (Path(__file__).with_name(name) for name in ("forkload.c", "memload.c"))
 
-_DEFAULT_COUNTS = {"exit": 4, "exec": 2, "sh": 2, "dirty": 1, "dense": 1}
-_SYNTAX = re.compile(r"(?:(exit|exec|sh)|(dirty|dense)([1-9][0-9]{0,3}))(?::([1-9][0-9]{0,4}))?")
-#: A small process's cost depends on where its parts were placed at random, so several are measured.
-_PROCESSES = {"exit": 24, "exec": 10, "sh": 6, "dirty": 1, "dense": 1}
+
+@dataclass(frozen=True)
+class _Kind:
+    source: Path
+    #: Operations in each process.
+    count: int = 1
+    #: A small process's cost depends on where its parts were placed at random, so several are measured.
+    processes: int = 1
+    #: Its name is followed by a size.
+    sized: bool = False
+
+
+_KINDS = {
+    "exit": _Kind(FORKLOAD, 4, 24),
+    "exec": _Kind(FORKLOAD, 2, 10),
+    "sh": _Kind(FORKLOAD, 2, 6),
+    "spawn": _Kind(FORKLOAD, 2, 10),
+    **dict.fromkeys(("dirty", "dense"), _Kind(FORKLOAD, sized=True)),
+    **dict.fromkeys(
+        ("mremap", "mprotect", "munmap", "dontneed", "touch", "rewrite"), _Kind(MEMLOAD, 2, sized=True)
+    ),
+    **dict.fromkeys(("syscall", "switch", "pipe"), _Kind(MEMLOAD, 500)),
+}
+NAMES = ", ".join(name + "<MiB>" * kind.sized for name, kind in _KINDS.items())
+_SYNTAX = re.compile(r"([a-z]+)([1-9][0-9]{0,3})?(?::([1-9][0-9]{0,4}))?")
 _TIMEOUT = 3600
 _MB_BESIDE_HEAP = 256
 
 
 @dataclass(frozen=True)
 class Workload:
-    """One process of forkload.c, which repeats an operation `count` times."""
+    """One process of forkload.c or memload.c, which repeats an operation `count` times."""
 
     kind: str
     count: int
@@ -30,16 +51,19 @@ class Workload:
 
     @classmethod
     def parse(cls, text: str) -> Workload:
-        """Read `exit`, `exec`, `sh`, `dirty<MiB>` or `dense<MiB>`, with an optional `:<count>`."""
+        """Read one of `NAMES`, with an optional `:<count>`."""
         match = _SYNTAX.fullmatch(text)
-        if not match:
+        if not match or match[1] not in _KINDS or _KINDS[match[1]].sized != bool(match[2]):
             raise UsageError(
-                f"unknown workload {text!r}; use exit, exec, sh, dirty<MiB> or dense<MiB> (1 to 9999), "
+                f"unknown workload {text!r}; use {NAMES} (1 to 9999 MiB), "
                 "with an optional :<count>, as in dirty64:5"
             )
-        small, large, mib, count = match.groups()
-        kind = small or large
-        return cls(kind, int(count or _DEFAULT_COUNTS[kind]), int(mib or 0))
+        kind, mib, count = match.groups()
+        return cls(kind, int(count or _KINDS[kind].count), int(mib or 0))
+
+    @property
+    def source(self) -> Path:
+        return _KINDS[self.kind].source
 
     @property
     def name(self) -> str:
@@ -48,7 +72,7 @@ class Workload:
     @property
     def processes(self) -> int:
         """How many runs make a steady mean."""
-        return _PROCESSES[self.kind]
+        return _KINDS[self.kind].processes
 
     @property
     def memory_mb(self) -> int:

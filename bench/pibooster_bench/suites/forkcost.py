@@ -1,15 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Instructions, hypercalls, traps and CPU TLB flushes for each fork, with native Linux as the limit."""
+"""Instructions, hypercalls, traps and CPU TLB flushes for each operation, with native Linux as the limit."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from pibooster import build
 from pibooster_bench.profile import probe
 from pibooster_bench.profile.symbols import Symbols
-from pibooster_bench.profile.workloads import SOURCE, Workload
+from pibooster_bench.profile.workloads import Workload
 from pibooster_bench.results import Group, Kind, Sample, StepKey
 from pibooster_bench.results.groups import GROUPS, NATIVE_PATCHED, RELAXED, iommu_mode
 from pibooster_bench.suite import Context, Platform, Setting, Suite
@@ -18,11 +19,19 @@ _CASES = {
     "fork+exit": Workload.parse("exit"),
     "fork+exec": Workload.parse("exec"),
     "fork+sh": Workload.parse("sh"),
+    "spawn": Workload.parse("spawn"),
     "fork-64m": Workload.parse("dirty64"),
 }
 #: These show how the cost scales, which one scenario is enough for.
 _SCALING_CASES = {"dense": Workload.parse("dense64"), "fork-640m": Workload.parse("dirty640")}
 _PLAIN = "strict"
+
+_RANGE_OPERATIONS = ("mremap", "mprotect", "munmap", "dontneed", "touch", "rewrite")
+_MEMORY_CASES = {
+    **{f"{name}-8m": Workload.parse(f"{name}8") for name in _RANGE_OPERATIONS},
+    **{name: Workload.parse(name) for name in ("switch", "pipe", "syscall")},
+}
+_MEMORY_SCALING_CASES = {f"{name}-80m": Workload.parse(f"{name}80:1") for name in _RANGE_OPERATIONS}
 
 #: From the profile's name of each recorded event to its metric and unit.
 _EVENTS = {
@@ -34,16 +43,18 @@ _EVENTS = {
 _XEN_ONLY = ("hypercalls", "emulated_pt_writes")
 
 
-def _symbols(context: Context) -> Symbols:
+def booted_symbols(context: Context) -> Symbols:
     lab = context.system.lab
     assert lab and isinstance(lab.linux, build.LinuxBuild)
     return Symbols.load(lab.linux.vmlinux, lab.xen.symbols if isinstance(lab.xen, build.XenBuild) else None)
 
 
-def _forkcost(context: Context) -> Iterator[Sample]:
-    symbols, program = _symbols(context), context.program(SOURCE)
-    cases = _CASES | (_SCALING_CASES if context.key.scenario == _PLAIN else {})
-    for case, default in cases.items():
+def _costs(
+    cases: Mapping[str, Workload], scaling: Mapping[str, Workload], context: Context
+) -> Iterator[Sample]:
+    symbols = booted_symbols(context)
+    for case, default in {**cases, **(scaling if context.key.scenario == _PLAIN else {})}.items():
+        program = context.program(default.source)
         workload = replace(default, count=default.count * context.number("scale"))
         # Each process is a sample, and a verdict takes two.
         for _ in range(max(workload.processes, 2)):
@@ -63,18 +74,28 @@ def _excludes(key: StepKey) -> str | None:
     return None
 
 
+_FORKCOST = Suite(
+    "forkcost",
+    "instructions, hypercalls, traps and CPU TLB flushes for each fork and exec",
+    partial(_costs, _CASES, _SCALING_CASES),
+    groups=(Group.NATIVE, NATIVE_PATCHED, Group.BASELINE, Group.CACHE, Group.FASTPATHS, Group.PATCHED),
+    scenarios=(_PLAIN, RELAXED, "strict+mitigations", "relaxed+mitigations"),
+    platform=Platform(
+        icount=True, memory_mb=_SCALING_CASES["fork-640m"].memory_mb, adjust_lab=probe.with_probe
+    ),
+    repeats=Setting(0, 1, "boots per group"),
+    settings={"scale": Setting(1, 1, "multiplies the operations that each process times")},
+    excludes=_excludes,
+)
+
 SUITES = (
-    Suite(
-        "forkcost",
-        "instructions, hypercalls, traps and CPU TLB flushes for each fork and exec",
-        _forkcost,
-        groups=(Group.NATIVE, NATIVE_PATCHED, Group.BASELINE, Group.CACHE, Group.FASTPATHS, Group.PATCHED),
-        scenarios=(_PLAIN, RELAXED, "strict+mitigations", "relaxed+mitigations"),
-        platform=Platform(
-            icount=True, memory_mb=_SCALING_CASES["fork-640m"].memory_mb, adjust_lab=probe.with_probe
-        ),
-        repeats=Setting(0, 1, "boots per group"),
-        settings={"scale": Setting(1, 1, "multiplies the operations that each process times")},
-        excludes=_excludes,
+    _FORKCOST,
+    replace(
+        _FORKCOST,
+        name="memcost",
+        summary="the same for mremap, mprotect, munmap, faults, context switches and system calls",
+        run=partial(_costs, _MEMORY_CASES, _MEMORY_SCALING_CASES),
+        groups=(Group.NATIVE, NATIVE_PATCHED, Group.BASELINE, Group.PATCHED),
+        scenarios=(_PLAIN, RELAXED),
     ),
 )
