@@ -1,267 +1,245 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The report judges targets from the data, admits gaps, keeps text as text, and regenerates exactly."""
+"""The report leads with the answer for any input, and shows what has data: no more, and no less."""
 
-import shutil
 from dataclasses import replace
-from html.parser import HTMLParser
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
+from fake_runs import SETUP, count, flush_rate, good_steps, noisy, report, skip_drawing, step, write
 
 from pibooster.cli import main
 from pibooster_bench.analysis.tables import Table
-from pibooster_bench.report import forks, targets
+from pibooster_bench.report.contents import build_report
 from pibooster_bench.report.data import Data
-from pibooster_bench.results import Better, Kind, Run, Sample, Setup, Step, StepKey
-from pibooster_bench.results.folder import RunWriter
-from pibooster_bench.suites.catalog import SETS
+from pibooster_bench.report.document import Figure, Notice, Paragraph
+from pibooster_bench.results import Better, Kind, Run, Sample, Setup
+from pibooster_bench.suites.catalog import CATALOG
 
-FORMAT_1 = Path(__file__).parent / "data" / "bench" / "format-1"
-SETUP = Setup(emulated=True, cpus=1, details={"busy-state": "firefox"})
-TARGETS = (*targets.CACHE_TARGETS, *targets.FORK_TARGETS, *targets.FORK_AIMS)
-FORK_COSTS = {
-    "native": 20,
-    "native-patched": 20,
-    "baseline": 100,
-    "cache": 97,
-    "fastpaths": 16,
-    "patched": 14,
-}
-FORK_METRICS = {
-    **{f"{case}.instructions": 1 for case in ("fork+exit", "fork+exec", "fork+sh", "dense")},
-    "fork-64m.instructions": 64,
-    "fork-640m.instructions": 640,
-    "fork+exit.hypercalls": 1,
-    "fork+exit.tlb-flushes": 1,
-}
+DATA = Path(__file__).parent / "data" / "bench"
+HOST = Setup(emulated=False, machine="Xeon", cpus=8, xen_version="4.20.1-2")
 
 
-def step(suite, group, samples, **key):
-    return Step(StepKey(suite, group, **key), SETUP, tuple(samples))
+@pytest.fixture(autouse=True)
+def no_drawing(monkeypatch):
+    skip_drawing(monkeypatch)
 
 
-def marker(metric, seconds):
-    return Sample(metric, seconds, "s", Kind.WALL_TIME, Better.NEITHER)
+def document(steps):
+    return build_report(Data([Run("run", steps=tuple(steps))]))
 
 
-def count(metric, value, **position):
-    return Sample(metric, value, "events", Kind.EVENTS, **position)
+def blocks(steps, kind):
+    return [block for block in document(steps).blocks() if isinstance(block, kind)]
 
 
-def noisy(metric, value, unit, kind, better=Better.LOWER):
-    return [Sample(metric, value * factor, unit, kind, better) for factor in (0.99, 1, 1.01)]
+def figures(steps):
+    return {figure.name.strip(): figure.panels for figure in blocks(steps, Figure)}
 
 
-def flush_rate(group):
-    """One idle minute, then thirty of load. The cache's first minute is a cold one."""
-    cache_from = {"pre": 1, "dyn": 6}.get(group, 99)
-    samples = [marker("load-start", 60), *(marker("round-end", 60 + 290 * n) for n in range(1, 7))]
-    for minute in range(31):
-        cold, warm = minute == cache_from, minute > cache_from
-        values = {
-            "flushes": 0 if warm or not minute else 100 if cold else 9000,
-            "processes": 500 if minute else 0,
-            "misses": 100 * cold,
-            "hits": 5000 * warm,
-            "cached-pages": 300 * warm,
-            "in-use.pte": 900 * warm,
-        }
-        samples += [count(metric, value, time=60 * (minute + 1)) for metric, value in values.items()]
-    if cache_from < 99:
-        samples += [count("peak-cached-pages", 1314), count("peak-in-use", 1000)]
-        samples += [Sample("browser-memory-mean", 3e8, "bytes", Kind.BYTES)]
-    return step("flush-rate", group, samples + [marker("switch-on", 360.01)] * (group == "dyn"))
-
-
-def fork_cost(group, scenario):
-    samples = [
-        sample
-        for metric, size in FORK_METRICS.items()
-        for kind in [Kind.INSTRUCTIONS if metric.endswith("instructions") else Kind.EVENTS]
-        for sample in noisy(metric, FORK_COSTS[group] * size, kind, kind)
-    ]
-    return step("forkcost", group, samples, scenario=scenario)
-
-
-def good_steps():
-    """Made-up results that meet every target."""
-    steps = [flush_rate(group) for group in ("baseline", "off", "pre", "dyn")]
-    switch = [count("flushes", 200 * (second < 5), time=second) for second in range(1, 20)]
-    steps.append(step("switch", "dyn", [*switch, marker("switch-on", 3), marker("seconds-to-zero", 1)]))
-    sizes = [
-        Sample("cached-bytes", 2**20 * (4 - t // 240), "bytes", Kind.BYTES, time=t) for t in range(0, 721, 30)
-    ]
-    steps.append(step("idle-shrink", "pre", sizes))
-    steps += [fork_cost(group, "strict") for group in FORK_COSTS]
-    steps += [fork_cost(group, "relaxed") for group in ("baseline", "patched")]
-    for group, cost in (("baseline", 400), ("patched", 200)):
-        sweep = [
-            count(metric, load * cost, load=load)
-            for metric in ("processes", "flushes")
-            for load in (0, 4, 16)
-        ]
-        steps += [
-            step("lmbench", group, noisy("fork+exit", cost, "us", Kind.WALL_TIME)),
-            step("alloc", group, noisy("pte.alloc", cost, "ns", Kind.WALL_TIME)),
-            *(
-                step(suite, group, noisy("xz", 1e9, "instructions/run", Kind.INSTRUCTIONS))
-                for suite in SETS["instructions"]
-                if suite != "forkcost"
-            ),
-            step("virtual-io", group, noisy("read", cost, "MiB/s", Kind.WALL_TIME, Better.HIGHER)),
-            step("saturation", group, sweep),
-        ]
-    return steps
-
-
-def changed(suite, group, metric, change):
-    def sample(old):
-        return replace(old, value=change(old.value)) if old.metric == metric else old
-
+def costs(suite, kind=Kind.INSTRUCTIONS, unit="instructions", setup=SETUP, **groups):
+    """Each group's values are those of the measures a, b and so on."""
     return [
-        replace(s, samples=tuple(map(sample, s.samples)))
-        if (s.key.suite, s.key.group) == (suite, group)
-        else s
-        for s in good_steps()
+        replace(
+            step(
+                suite,
+                group,
+                [s for m, v in zip("abc", values, strict=False) for s in noisy(m, v, unit, kind)],
+            ),
+            setup=setup,
+        )
+        for group, values in groups.items()
     ]
 
 
-def targets_with(status, steps):
-    data = Data([Run("run", steps=tuple(steps))])
-    return [t.text for t in TARGETS if any(finding.status == status for finding in t.findings(data))]
+def once(steps):
+    return [replace(each, samples=each.samples[1::3]) for each in steps]
 
 
-def write(path, steps):
-    with RunWriter.create(path, profile="paper") as writer:
-        for each in steps:
-            writer.add(each.key, each.setup, each.samples, each.notes)
-    return path
+def sweep(group, cost):
+    points = (noisy("alloc", cost * cpus, "ns", Kind.INSTRUCTIONS) for cpus in (32, 1, 8))
+    samples = [replace(s, load=cpus) for cpus, each in zip((32, 1, 8), points, strict=True) for s in each]
+    return step("scaling", group, samples)
 
 
-def report(*runs, output):
-    assert main(["bench", "report", *map(str, runs), "--output", str(output)]) == 0
-    return {str(path.relative_to(output)): path.read_text() for path in output.rglob("*") if path.is_file()}
+def command(group, flushes):
+    setup = replace(SETUP, details={"settings": "command='make -j2' warmups=1"})
+    return replace(step("measure", group, noisy("flushes", flushes, "flushes", Kind.EVENTS)), setup=setup)
 
 
-def test_good_results_meet_every_target():
-    assert targets_with("missed", good_steps()) == targets_with("not measured", good_steps()) == []
-
-
-def test_no_results_meet_no_target():
-    assert targets_with("not measured", []) == [target.text for target in TARGETS]
-
-
-@pytest.mark.parametrize(
-    ("suite", "group", "metric", "change", "target"),
-    [
-        ("flush-rate", "pre", "flushes", lambda v: v + 91, "99 % fewer"),
-        ("flush-rate", "dyn", "flushes", lambda v: v + 91, "pre's level"),
-        ("flush-rate", "pre", "misses", lambda v: v + 6, "Misses"),
-        ("flush-rate", "pre", "peak-cached-pages", lambda v: v + 1, "peak"),
-        ("flush-rate", "off", "load-start", lambda v: v + 60, "thirty minutes"),
-        ("switch", "dyn", "seconds-to-zero", lambda v: 10.1, "within 10 s"),
-        ("idle-shrink", "pre", "cached-bytes", lambda v: v + 4096, "idle"),
-        ("debian-cpu-instructions", "patched", "xz", lambda v: v * 1.1, "No suite"),
-        ("forkcost", "patched", "fork+exit.hypercalls", lambda v: v * 1.1, "hypercalls at most 0.15×"),
-        ("forkcost", "baseline", "fork+exit.instructions", lambda v: v / 4, "instructions at most 0.5×"),
-        ("forkcost", "native", "fork+sh.instructions", lambda v: v / 3, "at most 1.5× native"),
-        ("forkcost", "patched", "fork-640m.instructions", lambda v: v * 1.1, "doesn't grow"),
-        ("forkcost", "patched", "dense.instructions", lambda v: v * 8, "Dense"),
-        ("forkcost", "native-patched", "fork+exit.instructions", lambda v: v * 1.2, "Native"),
+LEADS = {
+    "Under Firefox, IOTLB flushes go from 9,000 a minute on stock Xen and Linux to 0 with PiBooster, "
+    "once warm: 100 % fewer.": good_steps(),
+    "With PiBooster, “make -j2” causes 99 % fewer IOTLB flushes (10 against 1,000).": [
+        *good_steps(),
+        command("baseline", 1000),
+        command("patched", 10),
     ],
-)
-def test_each_target_can_be_missed(suite, group, metric, change, target):
-    assert any(target in text for text in targets_with("missed", changed(suite, group, metric, change)))
+    "In the suite x, PiBooster runs 50 % fewer instructions than stock (geometric mean of 2 measures), "
+    "but is significantly worse in “b”.": costs("x", baseline=(80, 10), patched=(10, 20)),
+    "In the suite x, PiBooster runs 100 % more instructions than stock (geometric mean of 2 measures); "
+    "there are too few samples for a significance test.": once(costs("x", baseline=(1, 2), patched=(2, 4))),
+    "In the suite x, “new” does not differ significantly from “old” in time "
+    "(geometric mean of 2 measures).": costs("x", Kind.WALL_TIME, "s", HOST, old=(100, 200), new=(99.9, 199)),
+    "In the suite x, “a” is 1 s in emulated time with PiBooster, against 2 with stock: 50 % lower, "
+    "which is better.": costs("x", Kind.WALL_TIME, "s", baseline=(2,), patched=(1,)),
+    "In the suite x, PiBooster is lower than stock in 2 of 3 flush counts and higher in 1; the largest "
+    "relative change is in “b”, from 50 to 0 flushes.": [
+        *costs("x", Kind.EVENTS, "flushes", baseline=(10, 50, 3), patched=(5, 0, 6)),
+        *costs("a larger gain in emulated time", Kind.WALL_TIME, "s", baseline=(900,), patched=(1,)),
+    ],
+    "In the suite scaling, “alloc” at load 32 is 32 ns with PiBooster, against 128 with stock: 75 % lower, "
+    "which is better.": [sweep("baseline", 4), sweep("patched", 1)],
+    "In 2 of 3 experiments, PiBooster runs 10 % to 50 % fewer instructions than stock, and in 1 it runs "
+    "20 % more.": [
+        each
+        for suite, cost in (("x", 50), ("y", 90), ("z", 120))
+        for each in costs(suite, baseline=(100,), patched=(cost,))
+    ],
+    "In the suite x, “a” is 7 instructions with stock, and no other group has it to compare with.": costs(
+        "x", baseline=(7,)
+    ),
+}
 
 
-def test_too_little_data_is_not_a_pass():
-    def unmeasured(change):
-        return " ".join(targets_with("not measured", filter(None, map(change, good_steps()))))
+@pytest.mark.parametrize("sentence", LEADS, ids=range(len(LEADS)))
+def test_leads_with_a_sentence_a_chart_and_the_place(sentence):
+    lead = document(LEADS[sentence]).lead
+    assert lead.sentence == sentence
+    [chart] = lead.blocks
+    assert chart.name == "headline" and all(panel.labels for panel in chart.panels)
+    place = "Measured in an emulator" if LEADS[sentence][0].setup.emulated else "Measured on Xeon"
+    assert lead.where.startswith(place) and chart.where.startswith(place)
 
-    assert "at most 0.5× stock" in unmeasured(lambda s: s if s.key.scenario == "strict" else None)
-    assert "No suite" in unmeasured(lambda s: replace(s, samples=s.samples[:1]))
-    assert "No suite" in unmeasured(lambda s: None if s.key.suite == "fio-instructions" else s)
-    assert "idle minutes" in unmeasured(lambda s: replace(s, samples=s.samples[:-1]))
-    assert "under Firefox" in unmeasured(lambda s: replace(s, setup=Setup(emulated=True)))
+
+def test_the_first_screen_warns_of_unlike_set_ups():
+    stock, patched = costs("x", setup=HOST, baseline=(2,), patched=(1,))
+    lead = document([stock, replace(patched, setup=replace(HOST, machine="Atom"))]).lead
+    assert "unlike set-ups, machine" in lead.blocks[1].text
+    assert "Xeon" in lead.where and "Atom" in lead.where
+
+
+def test_the_page_opens_with_the_answer_and_then_the_paper(tmp_path):
+    files = report(write(tmp_path / "run", good_steps()), output=tmp_path / "out")
+    page, summary = files["report.html"], files["report.md"]
+    order = ["<body>", "Under Firefox", "Measured in", "<img", "<h2>Beside the paper", "<table", "<h2>IOTLB"]
+    assert [page.index(text) for text in order] == sorted(page.index(text) for text in order)
+    assert "target" not in summary.lower()
+    assert "| lmbench fork+exit | 0.889× | 0.500× " in summary
+    assert "| 388 | 345 | us | 400 | 200 | emulated us |" in summary
+    plots = [name for name in files if name.startswith("plots/")]
+    assert len(plots) == summary.count("](plots/") == page.count("<img ") == page.count("<source ") > 5
+
+
+def test_sections_without_data_are_left_out():
+    steps = costs("fio-instructions", baseline=(2,), patched=(1,))
+    assert [section.title for section in document(steps).sections] == ["Network and disk", "Method", "Runs"]
+    assert not blocks(steps, Notice)
+    assert document([]).lead.sentence == "No step has finished, so there is no result yet."
+
+
+@pytest.mark.parametrize("suite", [*CATALOG, "measure", "main", "mine", "mine-instructions"])
+def test_every_suite_shows_measures_that_the_report_does_not_know(suite):
+    steps = costs(suite, baseline=(1234, 20), patched=(617, 10))
+    assert len(figures(steps)) > 1  # the headline, and the suite's own
+    assert any("1,234" in cell for table in blocks(steps, Table) for row in table.rows for cell in row)
+
+
+def test_an_unknown_suite_gets_a_plot_for_each_shape_of_its_samples():
+    def mixed(group, cost):
+        series = [count("faults", cost, time=time) for time in (10, 30)]
+        plain = [s for name in "ab" for s in noisy(name, cost, "instructions", Kind.INSTRUCTIONS)]
+        swept = sweep(group, cost)
+        return replace(swept, samples=(*swept.samples, *series, *plain, count("flushes", cost - 1)))
+
+    steps = [mixed("native", 0.5), mixed("baseline", 4), mixed("patched", 1)]
+    found = {
+        name.removeprefix("scaling (Dom0, strict)"): panels[0] for name, panels in figures(steps).items()
+    }
+    assert found[""].ratios and found[""].bars["patched"]["a"].value == 0.25
+    assert {group: bars["flushes"].value for group, bars in found[" events"].bars.items()}["patched"] == 0
+    assert found[" sweep 1"].curves["baseline"] == [(1, 4), (8, 32), (32, 128)]
+    assert found[" 1"].curves["baseline"] == [(10, 24), (30, 12)]  # a minute, as in the table
+    assert any("patched / native" in table.header for table in blocks(steps, Table))
+    assert any("100 % more instructions than native Linux" in each.text for each in blocks(steps, Paragraph))
+
+
+def test_measures_of_very_unlike_sizes_get_axes_of_their_own():
+    sizes = {"a.cache": 90, "b.cache": 95, "a.machine": 9000, "b.machine": 9900}
+    panels = figures([step("x", "patched", [count(*size) for size in sizes.items()])])["x (Dom0, strict)"]
+    assert [panel.categories for panel in panels] == [["a.cache", "b.cache"], ["a.machine", "b.machine"]]
+
+
+def test_a_chart_of_many_measures_keeps_those_that_moved_most_either_way():
+    def many(group, changes):
+        return step(
+            "x", group, [Sample(f"m{n}", changes.get(n, 100), "s", Kind.WALL_TIME) for n in range(60)]
+        )
+
+    [chart] = document([many("baseline", {}), many("patched", {50: 10, 55: 300})]).lead.blocks
+    assert {"m50", "m55"} < set(chart.panels[0].categories)
+    assert "of 60 measures that differ most" in chart.caption
+
+
+def test_flushes_are_plotted_for_each_process_so_a_slow_host_is_no_gain():
+    stock, off = flush_rate("baseline"), flush_rate("off")
+    halved = (replace(s, value=s.value / 2) if s.time else s for s in off.samples)
+    steps = [stock, replace(off, samples=tuple(halved))]
+    minute, process = figures(steps)["flush-rate (Dom0, strict)"]
+    assert (minute.curves["baseline"][-1], minute.curves["off"][-1]) == ((30, 9000), (30, 4500))
+    assert process.curves["baseline"] == process.curves["off"] == [(n, 18) for n in range(1, 31)]
+    assert blocks(steps, Table)[0].rows[0] == ("baseline", "30", "500", "0", "9,000", "9,000", "18", "9,050")
+
+
+def test_the_paper_is_set_beside_the_figures_that_say_most_of_hardware():
+    def netperf(suite, unit, kind, better, setup, ours):
+        return [
+            replace(step(suite, group, noisy("tcp-stream", value, unit, kind, better)), setup=setup)
+            for group, value in (("baseline", 100), ("patched", ours))
+        ]
+
+    counted = netperf("netperf-instructions", "instructions", Kind.INSTRUCTIONS, Better.LOWER, SETUP, 90)
+    for setup, ours in ((SETUP, ("100", "90", "instructions")), (HOST, ("100", "200", "Mbit/s"))):
+        timed = netperf("netperf", "Mbit/s", Kind.WALL_TIME, Better.HIGHER, setup, 200)
+        [row] = blocks([*counted, *timed], Table)[0].rows
+        assert row[3:] == ("87.91", "87.93", "Mbit/s", *ours)
 
 
 def test_the_shares_are_apart():
-    blocks = forks.fork_cost(Data([Run("run", steps=tuple(good_steps()))]))
-    shares = {
-        b.caption: b.rows[0][-2:] for b in blocks if isinstance(b, Table) and "Instruction" in b.caption
-    }
-    assert list(shares.values()) == [("-", "86.0 %"), ("2.0 %", "84.0 %")]  # relaxed, strict
+    shares = [table.rows[0][-2:] for table in blocks(good_steps(), Table) if "saved" in table.caption]
+    assert shares == [("2.0", "84.0"), ("-", "86.0")]  # strict, relaxed
 
 
-def test_regenerates_byte_for_byte_wherever_the_runs_are(tmp_path):
-    steps = good_steps()
-    runs = [write(tmp_path / "results" / "a", steps[:5]), write(tmp_path / "results" / "b", steps[5:])]
-    first = report(*reversed(runs), output=tmp_path / "first")
-    assert first == report(
-        shutil.copytree(tmp_path / "results", tmp_path / "moved"), output=tmp_path / "second"
-    )
-    summary = first["report.md"]
-    assert "388, 345 us" in summary  # the paper's figure beside ours
-    assert "emulated: not hardware time" in summary
-    plots = [name for name in first if name.startswith("plots/")]
-    assert len(plots) == summary.count("](plots/") == first["report.html"].count("<img ") > 5
+def test_failures_are_on_the_first_screen(tmp_path):
+    first, rest = report(DATA / "format-1", output=tmp_path)["report.md"].split("\n## ", 1)
+    assert "Steps that failed, and are listed under Runs: 1." in first
+    assert "repeat 2 failed: the guest hung" in rest
+    assert "| cost | instructions | 100 | 50 | 0.500× |" in rest
 
 
-def test_gaps_failures_and_unknown_suites_are_shown(tmp_path):
-    summary = report(FORMAT_1, output=tmp_path)["report.md"]
-    assert "Not measured in these runs: flush-rate, switch" in summary
-    assert "repeat 2 failed: the guest hung" in summary
-    assert "| cost | instructions | 100 | 50 | 0.500× | too few samples to tell |" in summary
-    assert "| met |" not in summary
+@pytest.mark.parametrize(
+    ("name", "topic"), [("lmbench.txt", "lmbench's process creation"), ("cpu2006.csv", "SPEC CPU2006")]
+)
+def test_foreign_files_get_a_report(tmp_path, name, topic):
+    inputs = f"old={DATA / name}", f"new={DATA / name}"
+    summary = report(*inputs, output=tmp_path)["report.md"]
+    first = summary.split("\n## ")[0]
+    assert f"**In {topic}, “new” does not differ" in first
+    assert "Imported, measured on" in first and "plots/headline.svg" in first
+    assert "## Beside the paper" in summary and "| new / old |" in summary
+    assert "| old / new |" in report(*inputs, "--baseline", "new", output=tmp_path)["report.md"]
 
 
-def test_text_stays_text(tmp_path):
-    text = "<script>x</script> | [a](b) ![c](d) $\\frac$ {{7*7}} ../\n# e\x00\ud800"
-    samples = [Sample(text, 1, text, Kind.EVENTS, time=1), Sample(text, 1, text, Kind.WALL_TIME)]
-    setup = Setup(emulated=False, machine=text, details={text: text})
-    steps = [
-        Step(StepKey(suite, group, text, 0, text), setup, tuple(samples), (text,))
-        for suite in (text, "lmbench", "flush-rate", "forkcost")
-        for group in ("baseline", text)
-    ]
-    files = report(write(tmp_path / "<b>", steps), output=tmp_path / "out")
-
-    class Page(HTMLParser):
-        def handle_starttag(self, tag, attributes):
-            assert tag not in ("script", "b")
-            assert all(
-                value.startswith(("#", "data:")) for name, value in attributes if name in ("href", "src")
-            )
-
-    Page().feed(files.pop("report.html"))
-    summary = files.pop("report.md")
-    assert (
-        "&lt;script&gt;x&lt;/script&gt; \\| \\[a\\](b) !\\[c\\](d) \\$\\\\frac\\$ {{7\\*7}} ../ \\# e"
-        in summary
-    )
-    assert "<script" not in summary
-    assert files
-    for svg in files.values():
-        assert not any(element.tag.endswith("script") for element in ElementTree.fromstring(svg).iter())
-
-
-def test_replaces_only_its_own_files(tmp_path, capsys):
-    output = tmp_path / "out"
-    assert any(name.startswith("plots/") for name in report(FORMAT_1, output=output))
-    (output / "plots" / "mine.svg").write_text("mine")
-    empty = write(tmp_path / "empty", [])
-    assert sorted(report(empty, output=output)) == ["plots/mine.svg", "report.html", "report.md"]
-
-    (output / "report.md").write_text("my notes")
-    assert main(["bench", "report", str(empty), "-o", str(output)]) == 1
-    assert "not from an earlier report" in capsys.readouterr().err
-    assert (output / "report.md").read_text() == "my notes"
-
-
-def test_flushes_are_given_for_each_task(tmp_path):
-    files = report(write(tmp_path / "run", [flush_rate("baseline")]), output=tmp_path / "out")
-    assert "| baseline | 30 | 500 | 0 | 9,000 | 9,000 | 18 | 9,050 |" in files["report.md"]
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([DATA / "lmbench.txt"], "a report of a file needs a place of its own"),
+        ([DATA / "format-1", DATA / "format-1"], "several inputs needs a place of its own"),
+        ([DATA / "format-1", "--baseline", "x"], "no group is called 'x'; there are: baseline, patched"),
+    ],
+)
+def test_bad_usage_is_named(capsys, arguments, message):
+    assert main(["bench", "report", *map(str, arguments)]) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_markers_are_not_compared():

@@ -75,6 +75,11 @@ def regroup(run: Run, group: str) -> Run:
     return replace(run, steps=tuple(steps))
 
 
+def group_names(runs: Iterable[Run]) -> list[str]:
+    """In the order in which they first appear."""
+    return list(dict.fromkeys(step.key.group for run in runs for step in run.steps))
+
+
 def experiments(runs: Iterable[Run], baseline: str = Group.BASELINE) -> list[Experiment]:
     """Pool the steps of `runs` by suite, domain and scenario."""
     suites: dict[str, list[Step]] = defaultdict(list)

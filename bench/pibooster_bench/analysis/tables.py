@@ -4,8 +4,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.analysis.stats import CONFIDENCE, Ratio, Summary
@@ -32,29 +33,49 @@ class Table:
     numeric: Sequence[int] = ()
 
 
-def number(value: float | None, digits: int = 4) -> str:
+class Numeric(str):
+    """A cell that keeps its unrounded figures, for export: its value, and others such as `low` by name."""
+
+    value: float | None
+    others: Mapping[str, float | None]
+
+    def __new__(cls, text: str, value: float | None = None, **others: float | None) -> Self:
+        cell = super().__new__(cls, text)
+        cell.value, cell.others = value, others
+        return cell
+
+
+def number(value: float | None, digits: int = 4) -> Numeric:
     """That many significant digits, or all those before the point."""
     if value is None:
-        return ABSENT
+        return Numeric(ABSENT)
     if value and abs(value) < 1e-4:
-        return f"{value:.{digits}g}"
+        return Numeric(f"{value:.{digits}g}", value)
     decimals = max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value != round(value) else 0
-    return f"{value:,.{decimals}f}"
+    return Numeric(f"{value:,.{decimals}f}", value)
 
 
-def mean_text(summary: Summary | None) -> str:
+def mean_text(summary: Summary | None) -> Numeric:
     if summary is None:
-        return ABSENT
+        return Numeric(ABSENT)
     scale, suffix = (1e6, "M") if abs(summary.mean) >= 1e7 else (1, "")
     margin = f" ± {number(summary.margin / scale, digits=2)}{suffix}" if summary.margin else ""
-    return f"{number(summary.mean / scale)}{suffix}{margin}"
+    return Numeric(f"{number(summary.mean / scale)}{suffix}{margin}", summary.mean, margin=summary.margin)
 
 
-def ratio_text(ratio: Ratio | None) -> str:
+def ratio_text(ratio: Ratio | None) -> Numeric:
     if ratio is None or ratio.value is None:
-        return ABSENT
-    interval = "" if ratio.interval is None else " [{:.3f}, {:.3f}]".format(*ratio.interval)
-    return f"{ratio.value:.3f}×{interval}"
+        return Numeric(ABSENT)
+    low, high = ratio.interval or (None, None)
+    interval = "" if ratio.interval is None else f" [{low:.3f}, {high:.3f}]"
+    return Numeric(f"{ratio.value:.3f}×{interval}", ratio.value, low=low, high=high)
+
+
+def change_text(ratio: float) -> str:
+    """How far a ratio is from 1. Rounding never makes a few flushes none, or a small change no change."""
+    percent = abs(1 - ratio) * 100
+    texts = (f"{percent:.{decimals}f}" for decimals in range(4))
+    return f"{next((text for text in texts if float(text) not in (0, 100)), f'{percent:.0f}')} %"
 
 
 def kind_title(kind: Kind, emulated: bool) -> str:
@@ -77,7 +98,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     tables = []
     for kind in Kind:
         rows = comparison.rows_of(kind)
-        lines = []
+        lines: list[tuple[str, ...]] = []
         for row in rows:
             names = (row.measure.label, row.measure.unit)
             for group, summary in sorted(

@@ -9,7 +9,8 @@ SUBCOMMANDS = {
     "run": ("run", "run benchmark suites in the lab or on this host"),
     "compare": ("compare", "compare the groups of runs, or foreign result files"),
     "import": ("import_", "print the samples of an lmbench or SPEC CPU result file"),
-    "report": ("report", "write an HTML page and a Markdown summary of runs"),
+    "report": ("report", "write an HTML page and a Markdown summary of runs or result files"),
+    "targets": ("targets", "check runs against the project's own targets"),
     "profile": ("profile", "show where Xen and Linux spend their instructions"),
 }
 

@@ -4,16 +4,15 @@
 import argparse
 import json
 import sys
-from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 
-from pibooster.errors import PiBoosterError, UsageError
+from pibooster.errors import PiBoosterError
 from pibooster_bench.analysis.compare import Comparison, compare
-from pibooster_bench.analysis.dataset import experiments, load_input, regroup
+from pibooster_bench.analysis.dataset import experiments, group_names
 from pibooster_bench.analysis.stats import CONFIDENCE
 from pibooster_bench.analysis.tables import as_text, comparison_tables, printable
-from pibooster_bench.results import Group, Kind, Run
+from pibooster_bench.commands import inputs
+from pibooster_bench.results import Group, Kind
 from pibooster_bench.results.folder import FORMAT_VERSION
 
 _EXAMPLES = """\
@@ -28,32 +27,22 @@ examples:
 def register(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _EXAMPLES
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.add_argument(
-        "inputs",
-        nargs="+",
-        metavar="[GROUP=]PATH",
-        help="a run, a folder of runs, or a file that `import` reads; groups of one name are pooled",
-    )
-    parser.add_argument(
-        "--baseline", metavar="GROUP", help="the group to divide by (default: `baseline`, or else the first)"
-    )
+    inputs.add_options(parser)
     parser.add_argument("--suite", action="append", metavar="NAME", help="only this suite; may be repeated")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    runs = _load(args.inputs)
-    groups = _groups(runs)
+    runs = inputs.load(args.inputs, split_one_group=True)
+    groups = group_names(runs)
     if not groups:
         raise PiBoosterError("no step has finished in these runs; resume them with `pibooster bench run`")
     baseline = args.baseline or (Group.BASELINE if Group.BASELINE in groups else groups[0])
     found = experiments(runs, baseline)
     suites = sorted({experiment.suite for experiment in found})
-    for what, asked, known in (("group", [baseline], groups), ("suite", args.suite or [], suites)):
-        for name in asked:
-            if name not in known:
-                raise UsageError(printable(f"no {what} is called {name!r}; there are: {', '.join(known)}"))
+    inputs.require_known("group", [baseline], groups)
+    inputs.require_known("suite", args.suite or [], suites)
     comparisons = [compare(e, baseline) for e in found if e.suite in (args.suite or suites)]
     if not any(row.ratios for comparison in comparisons for row in comparison.rows):
         raise PiBoosterError(
@@ -79,29 +68,6 @@ def run(args: argparse.Namespace) -> int:
     for warning in warnings:
         print(f"pibooster: warning: {printable(warning)}", file=sys.stderr)
     return 0
-
-
-def _load(inputs: Sequence[str]) -> list[Run]:
-    """Read the inputs, and name each after its path where their own names would merge them."""
-    loaded = []
-    for text in inputs:
-        group, equals, rest = text.partition("=")
-        if not (group and equals and rest) or Path(text).exists():
-            group, rest = "", text
-        loaded.append((group, Path(rest), load_input(Path(rest))))
-    everything = [run for _, _, runs in loaded for run in runs]
-    one_group = len(loaded) > 1 and len(_groups(everything)) == 1
-    stems = [path.stem for group, path, _ in loaded if not group and not path.is_dir()]
-    result = []
-    for group, path, runs in loaded:
-        if not group and (one_group or (not path.is_dir() and stems.count(path.stem) > 1)):
-            group = str(path)
-        result += [regroup(run, group) if group else run for run in runs]
-    return result
-
-
-def _groups(runs: Sequence[Run]) -> list[str]:
-    return list(dict.fromkeys(step.key.group for run in runs for step in run.steps))
 
 
 def _as_text(comparison: Comparison) -> str:

@@ -30,8 +30,7 @@ def register(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=_DEFAULT_WORKLOADS,
         metavar="WORKLOAD",
-        help=f"{NAMES}, with an optional :<operations per process> "
-        f"(default: {' '.join(_DEFAULT_WORKLOADS)})",
+        help=f"{NAMES}, with an optional :<operations per process> (default: {' '.join(_DEFAULT_WORKLOADS)})",
     )
     add_software_options(parser)
     add = parser.add_argument_group("symbols, for images given by path").add_argument

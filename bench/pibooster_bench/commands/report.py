@@ -1,28 +1,40 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""`pibooster bench report`: an HTML page and a Markdown summary from raw runs."""
+"""`pibooster bench report`: an HTML page and a Markdown summary from raw runs and foreign result files."""
 
 import argparse
-from collections.abc import Mapping
 from pathlib import Path
 
 from pibooster.errors import PiBoosterError, UsageError
-from pibooster_bench.analysis.dataset import load_folders
+from pibooster_bench.analysis.dataset import group_names, load_folders
+from pibooster_bench.analysis.tables import printable
+from pibooster_bench.commands import inputs
 from pibooster_bench.commands.shared import write_files
-from pibooster_bench.report import HTML_FILE, MARK, MARKDOWN_FILE, PLOT_FOLDER
+from pibooster_bench.report import HTML_FILE, MARKDOWN_FILE, PLOT_FOLDER, TABLE_FOLDER
+from pibooster_bench.report.ownership import earlier_files
+
+_EXAMPLES = """\
+examples:
+  pibooster bench report RUN                         write into the run's folder
+  pibooster bench report RUN --csv --pdf             with tables and plots for a paper
+  pibooster bench report old.csv new.rsf -o FOLDER   two SPEC results; the first is the baseline
+"""
 
 
 def register(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "runs", nargs="+", type=Path, metavar="RUN", help="a run's folder, or a folder of runs"
-    )
-    parser.add_argument(
+    parser.epilog = _EXAMPLES
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    inputs.add_options(parser)
+    add = parser.add_argument
+    add(
         "-o",
         "--output",
         type=Path,
         metavar="FOLDER",
         help=f"where to write {HTML_FILE}, {MARKDOWN_FILE} and {PLOT_FOLDER}/ "
-        "(default: RUN, if there is only one)",
+        "(default: PATH, if it is the only one and a folder)",
     )
+    add("--csv", action="store_true", help=f"also write the tables and all samples to {TABLE_FOLDER}/")
+    add("--pdf", action="store_true", help=f"also write each plot to {PLOT_FOLDER}/ as PDF")
     parser.set_defaults(run=run)
 
 
@@ -30,27 +42,36 @@ def run(args: argparse.Namespace) -> int:
     # These need the optional libraries, which --help doesn't.
     from pibooster_bench.report import render
     from pibooster_bench.report.contents import build_report
+    from pibooster_bench.report.data import Data
 
-    if args.output is None and len(args.runs) > 1:
-        raise UsageError("a report of several folders needs a place of its own; give --output")
-    folder = args.output or args.runs[0]
-    _replace(folder, render.files(build_report(load_folders(args.runs))))
+    given = [inputs.split(text) for text in args.inputs]
+    if all(not group and path.is_dir() for group, path in given):
+        runs = load_folders(path for _, path in given)  # their order changes nothing
+    else:
+        runs = inputs.load(args.inputs)
+    folder = args.output or given[0][1]
+    if args.output is None and (len(given) > 1 or not folder.is_dir()):
+        what = "several inputs" if len(given) > 1 else "a file"
+        raise UsageError(f"a report of {what} needs a place of its own; give --output")
+    if args.baseline:
+        inputs.require_known("group", [args.baseline], group_names(runs))
+
+    report = build_report(Data(runs, args.baseline))
+    _replace(folder, render.files(report, csv=args.csv, pdf=args.pdf))
     print(folder / HTML_FILE, folder / MARKDOWN_FILE, sep="\n")
     return 0
 
 
-def _replace(folder: Path, files: Mapping[str, bytes]) -> None:
+def _replace(folder: Path, files: dict[str, bytes]) -> None:
     """Put the files in place of an earlier report, and touch nothing that a report didn't write."""
-    for path in (folder / name for name in files):
-        if path.exists() and not _is_ours(path):
+    earlier = earlier_files(folder)
+    for name in files:
+        if name not in earlier and (folder / name).exists():
             raise PiBoosterError(
-                f"{path} is not from an earlier report; move it away, or give another --output"
+                printable(
+                    f"{folder / name} is not from an earlier report; move it away, or give another --output"
+                )
             )
     write_files(folder, files)
-    for path in (folder / PLOT_FOLDER).glob("*.svg"):
-        if str(path.relative_to(folder)) not in files and _is_ours(path):
-            path.unlink()
-
-
-def _is_ours(path: Path) -> bool:
-    return path.is_file() and MARK.encode() in path.read_bytes()
+    for name in earlier - files.keys():
+        (folder / name).unlink()

@@ -4,4 +4,6 @@
 HTML_FILE = "report.html"
 MARKDOWN_FILE = "report.md"
 PLOT_FOLDER = "plots"
+TABLE_FOLDER = "tables"
+TABLE_INDEX = f"{TABLE_FOLDER}/README.md"
 MARK = "<!-- Written by `pibooster bench report` from the raw data. Edits will be lost. -->"

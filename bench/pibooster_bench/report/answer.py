@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from pibooster_bench.analysis.compare import Comparison, Row
 from pibooster_bench.analysis.stats import Significance
-from pibooster_bench.analysis.tables import INTERVAL, Table, mean_text, number, ratio_text
+from pibooster_bench.analysis.tables import INTERVAL, Table, change_text, mean_text, number, ratio_text
 from pibooster_bench.results import Group
 from pibooster_bench.results.groups import BASELINE_DETAIL, CACHE_OFF
 from pibooster_bench.suites.measure import DOM0_FLUSHES, FLUSHES, INSTRUCTIONS, TIME
@@ -74,10 +74,7 @@ def _change(row: Row, noun: str, less: str) -> str:
         return f"no significantly different {'number' if less == 'fewer' else 'amount'} of {noun}"
     if ratio.value is None:
         return f"more {noun}"
-    percent = abs(1 - ratio.value) * 100
-    # Rounding never makes a few flushes none, or a small change no change.
-    text = next((t for d in (0, 1, 2, 3) if float(t := f"{percent:.{d}f}") not in (0, 100)), f"{percent:.0f}")
-    return f"{text} % {less if ratio.value < 1 else 'more'} {noun}"
+    return f"{change_text(ratio.value)} {less if ratio.value < 1 else 'more'} {noun}"
 
 
 def table(comparison: Comparison) -> Table:

@@ -6,20 +6,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pibooster_bench.analysis.compare import Comparison, Row
-from pibooster_bench.analysis.stats import Summary
-from pibooster_bench.analysis.tables import ABSENT, INTERVAL, Table, kind_title, mean_text, number, ratio_text
-from pibooster_bench.report.data import Data, subject
+from pibooster_bench.analysis.dataset import is_native
+from pibooster_bench.analysis.stats import Ratio, Significance, Summary
+from pibooster_bench.analysis.tables import Table, kind_title, mean_text, ratio_text
+from pibooster_bench.report import place
+from pibooster_bench.report.data import PIBOOSTER, RIVALS, subject
 from pibooster_bench.report.document import Block, Figure, Notice
+from pibooster_bench.report.panels import Bar, Bars, Panel
 from pibooster_bench.report.paper import Pair
-from pibooster_bench.report.plots import Bar, Bars, Lines, draw
-from pibooster_bench.results import Kind
-
-BARS_NOTE = f"Lines on bars show the {INTERVAL} where there are repeats."
-
-
-def missing(data: Data, *suites: str) -> Iterator[Block]:
-    if absent := [suite for suite in suites if not data.of(suite)]:
-        yield Notice(f"Not measured in these runs: {', '.join(absent)}.")
+from pibooster_bench.results import Better, Group, Kind
+from pibooster_bench.results.groups import RELAXED
 
 
 def warnings(comparison: Comparison) -> Iterator[Block]:
@@ -27,52 +23,67 @@ def warnings(comparison: Comparison) -> Iterator[Block]:
 
 
 def where(comparison: Comparison) -> str:
-    """The title of a panel of our own figures."""
+    """The title of a panel that stands without a report."""
     experiment = comparison.experiment
     return f"{'Emulated' if experiment.emulated else 'Measured'}: {experiment.conditions}"
 
 
-def figure(comparison: Comparison, name: str, caption: str, *panels: Lines | Bars) -> Iterator[Block]:
+def figure(comparison: Comparison, name: str, caption: str, *panels: Panel) -> Iterator[Figure]:
     """A figure of those panels that have data, if any has."""
-    filled = [p for p in panels if any((p.curves if isinstance(p, Lines) else p.bars).values())]
-    if filled:
-        yield Figure(f"{comparison.experiment.title} {name}", caption, draw(*filled))
+    if filled := [panel for panel in panels if panel.labels]:
+        title = f"{comparison.experiment.title} {name}"
+        yield Figure(title, caption, filled, place.in_brief(comparison), comparison.baseline)
 
 
-def side_by_side(comparison: Comparison, paper: Mapping[str, Pair] | None = None) -> Iterator[Block]:
-    """A table for each kind of value, with a column for each group, and the paper's figures last."""
+def is_shown(comparison: Comparison, row: Row) -> bool:
+    """Native Linux joins every scenario, also with the cases that only one of them runs."""
+    return not all(map(is_native, row.summaries)) or all(map(is_native, comparison.experiment.groups))
+
+
+def side_by_side(comparison: Comparison) -> Iterator[Table]:
+    """A table for each kind of value, with a column for each group and for each ratio of interest."""
     experiment = comparison.experiment
-    group = subject(comparison)
     for kind in Kind:
-        rows = comparison.rows_of(kind)
+        rows = [row for row in comparison.rows_of(kind) if is_shown(comparison, row)]
+        if not rows:
+            continue
         groups = [name for name in experiment.groups if any(name in row.summaries for row in rows)]
-        header = ["Measure", "Unit", *groups]
+        pairs = [pair for pair in _pairs(comparison) if any(_has_ratio(row, *pair) for row in rows)]
         lines = [
             [r.measure.label, r.measure.unit, *(mean_text(r.summaries.get(g)) for g in groups)] for r in rows
         ]
-        if group and any(group in row.ratios for row in rows):
-            header += [f"{group} / {comparison.baseline}", "Verdict"]
-            ratios = [row.ratios.get(group) for row in rows]
-            if len(rows) > 1 and (mean := comparison.geometric_mean(kind, group)):
-                lines.append(["Geometric mean", "cost", *[""] * len(groups)])
-                ratios.append(mean)
-            for line, ratio in zip(lines, ratios, strict=True):
-                line += [ratio_text(ratio), ratio.verdict if ratio else ""]
-        numeric = [index for index, title in enumerate(header) if index > 1 and title != "Verdict"]
-        if paper and any(row.measure.metric in paper for row in rows):
-            header.append("Paper: baseline, PiBooster")
-            for line in lines:
-                line.append(_pair_text(paper[line[0]]) if line[0] in paper else "")
-        if rows:
-            yield Table(
-                f"{experiment.title}. {kind_title(kind, experiment.emulated)}", header, lines, numeric
-            )
-    yield from warnings(comparison)
+        ratios = [[row.ratio(*pair) for pair in pairs] for row in rows]
+        if len(rows) > 1 and any(means := [comparison.geometric_mean(kind, *pair) for pair in pairs]):
+            lines.append(["Geometric mean", "cost", *[""] * len(groups)])
+            ratios.append(means)
+        header = ["Measure", "Unit", *groups]
+        for column, (group, over) in enumerate(pairs):
+            cells = [each[column] for each in ratios]
+            tested = over == comparison.baseline and any(map(_is_tested, cells))
+            verdict = "Verdict" if column == 0 else f"Verdict on {group}"
+            header += [f"{group} / {over}", *[verdict] * tested]
+            for line, ratio in zip(lines, cells, strict=True):
+                line += [ratio_text(ratio), *[ratio.verdict if ratio else ""] * tested]
+        numeric = [i for i, title in enumerate(header) if i > 1 and not title.startswith("Verdict")]
+        yield Table(f"{experiment.title}. {kind_title(kind, experiment.emulated)}", header, lines, numeric)
 
 
-def _pair_text(pair: Pair) -> str:
-    ratio = pair.pibooster / pair.baseline
-    return f"{number(pair.baseline)}, {number(pair.pibooster)} {pair.unit} ({ratio:.3f}×)"
+def _has_ratio(row: Row, group: str, over: str) -> bool:
+    ratio = row.ratio(group, over)
+    return ratio is not None and (ratio.value is not None or (over not in RIVALS and _is_tested(ratio)))
+
+
+def _is_tested(ratio: Ratio | None) -> bool:
+    return ratio is not None and ratio.verdict is not Significance.UNTESTED
+
+
+def _pairs(comparison: Comparison) -> list[tuple[str, str]]:
+    """PiBooster over the baseline and over what else it is up against. Or each group over the baseline."""
+    group, baseline = subject(comparison), comparison.baseline
+    if group is not None and group in PIBOOSTER:
+        pairs = [*((group, over) for over in (baseline, *RIVALS)), (baseline, RELAXED)]
+        return [(new, old) for new, old in dict.fromkeys(pairs) if new != old]
+    return [(other, baseline) for other in comparison.experiment.groups if other != baseline]
 
 
 def mean_bar(summary: Summary, scale: float = 1) -> Bar:
@@ -80,45 +91,58 @@ def mean_bar(summary: Summary, scale: float = 1) -> Bar:
     return Bar(mean, (mean - margin, mean + margin) if margin else None)
 
 
-def mean_bars(comparison: Comparison, rows: Iterable[Row], title: str | None = None) -> Bars:
+def direction(rows: Iterable[Row]) -> str:
+    """The end of an axis's label."""
+    ways = {row.measure.better for row in rows}
+    return f"; {ways.pop()} is better" if len(ways) == 1 and Better.NEITHER not in ways else ""
+
+
+def mean_bars(comparison: Comparison, rows: Sequence[Row], title: str = "") -> Bars:
     """Each group's means, for rows of one unit."""
-    rows = list(rows)
     bars = {
-        group: {row.measure.metric: mean_bar(row.summaries[group]) for row in rows if group in row.summaries}
+        group: {row.measure.label: mean_bar(row.summaries[group]) for row in rows if group in row.summaries}
         for group in comparison.experiment.groups
     }
-    return Bars(title or where(comparison), rows[0].measure.unit if rows else "", bars)
+    if not rows:
+        return Bars(title, "", bars)
+    title = title or kind_title(rows[0].measure.kind, comparison.experiment.emulated)
+    return Bars(title, rows[0].measure.unit + direction(rows), bars)
 
 
-def paper_bars(figures: Mapping[str, Pair]) -> Bars:
-    bars = {
-        "baseline": {metric: Bar(pair.baseline) for metric, pair in figures.items()},
-        "PiBooster (paper)": {metric: Bar(pair.pibooster) for metric, pair in figures.items()},
-    }
-    return Bars("The paper, on hardware", next(iter(figures.values())).unit, bars)
+def ratio_bars(comparison: Comparison, rows: Sequence[Row]) -> Bars:
+    """Each group's ratios to the baseline, for rows of one kind."""
+    mixed = len({row.measure.better for row in rows}) > 1
 
+    def label(row: Row) -> str:
+        text = row.measure.label.removesuffix(".instructions")
+        return f"{text} ↑" if mixed and row.measure.better is Better.HIGHER else text
 
-def beside_paper(comparison: Comparison, figures: Mapping[str, Pair], caption: str) -> Iterator[Block]:
-    """One of the paper's bar charts, drawn from our data and from its own."""
-    rows = [row for metric in figures if (row := comparison.row(metric))]
-    if rows:
-        yield from figure(
-            comparison, "", f"{caption} {BARS_NOTE}", mean_bars(comparison, rows), paper_bars(figures)
-        )
-
-
-def ratio_bars(comparison: Comparison, rows: Sequence[Row], y_label: str) -> Bars:
     bars = {
         group: {
-            row.measure.metric.removesuffix(".instructions"): Bar(ratio.value, ratio.interval)
+            label(row): Bar(ratio.value, ratio.interval)
             for row in rows
             if (ratio := row.ratios.get(group)) and ratio.value is not None
         }
         for group in comparison.experiment.groups
-        if group != comparison.baseline
     }
-    return Bars(where(comparison), y_label, bars, reference=1)
+    arrows = mixed and any(row.measure.better is Better.HIGHER for row in rows)
+    unit = (
+        f"ratio to {comparison.baseline}{'; higher is better where marked ↑' if arrows else direction(rows)}"
+    )
+    return Bars(kind_title(rows[0].measure.kind, comparison.experiment.emulated), unit, bars, ratios=True)
 
 
-def percent(part: float | None, whole: float | None) -> str:
-    return f"{number(100 * part / whole, digits=3)} %" if part is not None and whole else ABSENT
+def beside_paper(comparison: Comparison, figures: Mapping[str, Pair], caption: str) -> Iterator[Block]:
+    """One of the paper's bar charts, drawn from our data and from its own."""
+    if rows := [row for metric in figures if (row := comparison.row(metric))]:
+        label = Group.BASELINE if comparison.baseline == Group.BASELINE else "the paper's baseline"
+        theirs = {
+            label: {metric: Bar(pair.baseline) for metric, pair in figures.items()},
+            "the paper's PiBooster": {metric: Bar(pair.pibooster) for metric, pair in figures.items()},
+        }
+        emulated = comparison.experiment.emulated
+        panels = (
+            mean_bars(comparison, rows, "Here, emulated" if emulated else "Here"),
+            Bars("The paper, on its hardware", next(iter(figures.values())).unit, theirs),
+        )
+        yield from figure(comparison, "", caption, *panels)

@@ -1,145 +1,133 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The report's outline, and the sections that hold for any suite."""
+"""The report's outline: the answer, the paper's figures beside it, and then each suite that has data."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
-from pibooster_bench.analysis.tables import ABSENT, INTERVAL, Table, comparison_tables
-from pibooster_bench.report import blocks, forks, macro, measure, micro, paper, targets
-from pibooster_bench.report.data import Data, timelines
-from pibooster_bench.report.document import Block, Notice, Paragraph, Section
-from pibooster_bench.report.plots import Lines
-from pibooster_bench.results import Run, Step
-from pibooster_bench.results.groups import BASELINE_DETAIL, GROUPS
+from pibooster_bench.analysis.compare import Comparison
+from pibooster_bench.report import (
+    anysuite,
+    beside,
+    blocks,
+    flushes,
+    forks,
+    lead,
+    macro,
+    measure,
+    micro,
+    overview,
+    records,
+)
+from pibooster_bench.report.data import FORKCOST, Data, unlike_paper
+from pibooster_bench.report.document import Block, Figure, Paragraph, Report, Section
+from pibooster_bench.suites import main
 from pibooster_bench.suites.catalog import CATALOG
 from pibooster_bench.suites.measure import NAME as MEASURE
 
-_MOST_ERROR_CHARACTERS = 300
+View = Callable[[Comparison], Iterable[Block]]
+_TWIN = "-instructions"
+#: Of a suite with more experiments than this, only the first is open.
+_MOST_OPEN = 2
 
 
-def build_report(runs: Sequence[Run]) -> Section:
-    data = Data(runs)
-    parts = {
-        "Your command": measure.own_commands,
-        "Targets": _targets,
-        "IOTLB flushes": micro.flush_rate,
-        "Allocating a table": micro.allocation,
-        "The cache's size": micro.cache_size,
-        "Saturation": micro.saturation,
-        "lmbench": macro.lmbench,
-        "CPU-bound programs": macro.cpu,
-        "Network and disk": macro.network_and_disk,
-        "Applications": macro.applications,
-        "The price of a strict Dom0": macro.virtual_io,
-        "Fork and exec": forks.fork_cost,
-        "Other suites": _other_suites,
-        "Runs": _runs,
-    }
-    if _only_commands(data):
-        parts = {title: parts[title] for title in ("Your command", "Runs")}
-    sections = [Section(title, content) for title, part in parts.items() if (content := list(part(data)))]
-    return Section("PiBooster benchmark report", [*_introduction(data), *sections])
+class Topic(NamedTuple):
+    """A section. A suite's twin, which counts instructions, goes with it."""
+
+    title: str
+    views: Mapping[str, View]
+    introduction: str = ""
 
 
-def _only_commands(data: Data) -> bool:
-    """The runs are all `pibooster measure`'s, to which the paper and the project's targets don't apply."""
-    return bool(data.comparisons) and data.of(MEASURE) == data.comparisons
+def _plain(*suites: str) -> dict[str, View]:
+    return dict.fromkeys(suites, anysuite.everything)
 
 
-def _introduction(data: Data) -> Iterator[Block]:
-    beside = (
-        f"Our measurements beside those of Zhang and Cheng's paper (arXiv 1910.09277), which used "
-        f"{paper.PLATFORM}. "
-    )
-    yield Paragraph(
-        f"{'' if _only_commands(data) else beside}A mean's ± and a ratio's brackets are the {INTERVAL}. "
-        "One sample has none, and supports no verdict. Where a group was booted only once, its interval "
-        "leaves out the variation between boots."
-    )
-    steps = [step for run in data.runs for step in run.steps]
-    if emulated := sum(step.setup.emulated for step in steps):
-        yield Notice(
-            f"{'All' if emulated == len(steps) else 'Some'} of these figures come from an emulator. "
-            "Event counts carry over to hardware and instruction counts roughly; emulated wall time does not."
-        )
-    if not _only_commands(data):
-        yield from blocks.missing(data, *CATALOG)
-    if failed := sum(len(run.failures) for run in data.runs):
-        yield Notice(f"Steps that failed, and are listed under Runs: {failed}.")
-    # On a host, `measure` gives its groups another meaning, which its own table names.
-    usual = [step for step in steps if BASELINE_DETAIL not in step.setup.details]
-    if names := [name for name in GROUPS if any(step.key.group == name for step in usual)]:
-        yield Table("", ("Group", "What runs"), [(name, GROUPS[name].summary) for name in names])
+#: A suite that is not named here gets a section of its own, with what `anysuite` makes of it.
+_TOPICS = (
+    Topic("Your command", {MEASURE: measure.own_command}),
+    Topic("IOTLB flushes", {flushes.SUITE: flushes.flush_rate, "switch": flushes.switch}),
+    Topic(
+        "Fork and exec", {FORKCOST: forks.fork_cost}, "The cost of one operation. Native Linux is the limit."
+    ),
+    Topic(
+        "Memory operations",
+        {"memcost": forks.fork_cost},
+        "The cost of one operation, with native Linux beside it.",
+    ),
+    Topic(
+        "Allocating a table",
+        {"alloc": micro.allocation},
+        "The cost of one table of each level. A measure named with-xen adds Xen's part: the type change, and "
+        "its IOMMU work. The paper's 32-bit kernel had no PUD.",
+    ),
+    Topic("The cache's size", {flushes.SUITE: micro.cache_size, "idle-shrink": micro.idle_shrink}),
+    Topic("Saturation", {"saturation": micro.saturation}),
+    Topic("Side by side", _plain(main.NAME), "Stock and patched ran at the same time, under the same loads."),
+    Topic("lmbench", {"lmbench": macro.lmbench}),
+    Topic("SPEC CPU", _plain("spec-cpu2006", "spec-cpu2017")),
+    Topic("CPU-bound programs", _plain("debian-cpu"), "Free programs. This is not SPEC, and has no score."),
+    Topic("Network and disk", _plain("netperf", "fio")),
+    Topic("Applications", _plain("web", "compile", "appel-li")),
+    Topic(
+        "The price of a strict Dom0",
+        {"virtual-io": macro.virtual_io},
+        "What a strict Dom0 costs a DomU's virtual disk and network, against Xen's default, a relaxed Dom0.",
+    ),
+)
 
 
-def _targets(data: Data) -> Iterator[Block]:
-    for title, group in (
-        ("The cache", targets.CACHE_TARGETS),
-        ("Fork and exec, required", targets.FORK_TARGETS),
-        ("Fork and exec, further aims", targets.FORK_AIMS),
-    ):
-        rows = [
-            ("" if index else target.text, finding.where, finding.evidence, finding.status)
-            for target in group
-            for index, finding in enumerate(target.findings(data))
-        ]
-        counts = Counter(row[-1] for row in rows)
-        tally = ", ".join(f"{counts[status]} {status}" for status in targets.Outcome if counts[status])
-        yield Table(f"{title}: {tally}", ("Target", "Where", "Measured", "Status"), rows)
-
-
-def _other_suites(data: Data) -> Iterator[Block]:
-    """Suites that this release doesn't know, such as those of a later one."""
-    for comparison in data.comparisons:
-        if comparison.experiment.suite in (*CATALOG, MEASURE):
-            continue
-        lines = timelines(comparison)
-        for index, row in enumerate(row for row in comparison.rows if row.measure.series):
-            curves = {group: line.points(row.measure.metric) for group, line in lines.items()}
-            panel = Lines(blocks.where(comparison), "seconds", row.measure.unit.removesuffix("/min"), curves)
-            caption = f"{comparison.experiment.suite}: {row.measure.metric}"
-            yield from blocks.figure(comparison, str(index + 1), caption, panel)
-        yield from blocks.side_by_side(comparison)
-
-
-def _runs(data: Data) -> Iterator[Block]:
-    rows = []
-    for run in data.runs:
-        planned = run.plan.get("steps")
-        suites = ", ".join(sorted({step.key.suite for step in run.steps}))
-        total = str(len(planned)) if isinstance(planned, list) else ABSENT
-        rows.append((run.name, run.created, run.profile, str(len(run.steps)), total, suites))
-    yield Table("", ("Run", "Started", "Profile", "Steps finished", "Planned", "Suites"), rows, (3, 4))
-    for run in data.runs:
-        for key, reason in run.failures.items():
-            yield Notice(f"{run.name}: {key.label} failed: {reason[:_MOST_ERROR_CHARACTERS]}")
-    software = dict.fromkeys(
-        (s.machine, s.xen_version, s.xen_patch_hash, s.linux_version, s.linux_patch_hash)
-        for run in data.runs
-        for s in (step.setup for step in run.steps)
-    )
-    yield Table("What was measured", ("Machine", "Xen", "Patches", "Linux", "Patches"), list(software))
-    for comparison in data.comparisons:
-        content = [*comparison_tables(comparison), _setups(comparison.experiment.steps)]
-        yield Section(f"{comparison.experiment.title}: every measure, and the set-up", content, folded=True)
-
-
-def _setups(steps: Sequence[Step]) -> Table:
-    """Each fact once, with the groups for which it holds unless it holds for all."""
-    holders: dict[str, dict[str, dict[str, None]]] = {}
-    for step in steps:
-        facts = asdict(step.setup)
-        details = facts.pop("details")
-        for name, value in (details | facts).items():
-            if value != "":
-                holders.setdefault(name, {}).setdefault(str(value), {})[step.key.group] = None
-    everyone = {step.key.group for step in steps}
-    rows = [
-        ("" if index else name, "all" if groups.keys() == everyone else ", ".join(groups), value)
-        for name in sorted(holders)
-        for index, (value, groups) in enumerate(holders[name].items())
+def build_report(data: Data) -> Report:
+    first = lead.lead(data)
+    parts = [
+        ("Beside the paper", beside.beside_the_paper(data)),
+        ("All suites at a glance", overview.at_a_glance(data, chart=not lead.shows_overview(first, data))),
+        *((topic.title, _topic(data, topic)) for topic in (*_TOPICS, *_other_topics(data))),
+        ("Method", records.method(data)),
+        ("Runs", records.runs(data)),
     ]
-    return Table("Set-up", ("Fact", "Groups", "Value"), rows)
+    return Report(
+        "PiBooster benchmark report",
+        replace(first, blocks=[*first.blocks, *records.gaps(data)]),
+        [Section(title, content) for title, part in parts if (content := list(part))],
+        [("measures", records.all_measures(data)), ("samples", records.all_samples(data))],
+    )
+
+
+def _other_topics(data: Data) -> Iterator[Topic]:
+    known = {suite for topic in _TOPICS for suite in topic.views}
+    for suite in dict.fromkeys(c.experiment.suite.removesuffix(_TWIN) for c in data.comparisons):
+        if suite not in known:
+            summary = CATALOG[suite].summary if suite in CATALOG else ""
+            yield Topic(suite, _plain(suite), summary and f"{summary[0].upper()}{summary[1:]}.")
+
+
+def _topic(data: Data, topic: Topic) -> Iterator[Block]:
+    sections = []
+    for suite, view in topic.views.items():
+        counted, timed = (sorted(data.of(name), key=unlike_paper) for name in (suite + _TWIN, suite))
+        # Emulated time says little, so it follows the instructions, and is folded away.
+        minor = [each for each in timed if counted and each.experiment.emulated]
+        major = [*(each for each in timed if each not in minor), *counted]
+        for index, comparison in enumerate([*major, *minor]):
+            if content := _view(comparison, view):
+                title = comparison.experiment.title + (", in emulated time" if comparison in minor else "")
+                folded = comparison in minor or (index > 0 and len(major) > _MOST_OPEN)
+                sections.append(Section(title, content, folded))
+    if sections and topic.introduction:
+        yield Paragraph(topic.introduction)
+    if sections:
+        yield from records.glossary(data.of(*(suite + end for suite in topic.views for end in ("", _TWIN))))
+    for section in sections:
+        yield from section.blocks if section.title == topic.title else [section]
+
+
+def _view(comparison: Comparison, view: View) -> list[Block]:
+    content = list(view(comparison))
+    if view is micro.cache_size:  # a second look at a suite that is shown elsewhere
+        return content
+    if not any(isinstance(block, Figure) for block in content):  # not the measures that it expects
+        content = list(anysuite.everything(comparison))
+    return [*content, *blocks.warnings(comparison)]

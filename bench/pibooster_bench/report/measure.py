@@ -7,11 +7,10 @@ from collections.abc import Iterator
 
 from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.report import answer, blocks
-from pibooster_bench.report.data import Data
-from pibooster_bench.report.document import Block, Paragraph
-from pibooster_bench.report.plots import Bars
-from pibooster_bench.results import Kind
-from pibooster_bench.suites.measure import DOM0_FLUSHES, FLUSHES, NAME
+from pibooster_bench.report.document import Block, Note, Paragraph
+from pibooster_bench.report.panels import Bars
+from pibooster_bench.results import Group, Kind
+from pibooster_bench.suites.measure import DOM0_FLUSHES, FLUSHES
 
 _CATEGORIES = {
     FLUSHES: "all",
@@ -28,8 +27,7 @@ _PANELS = {
 }
 
 
-def panels(comparison: Comparison) -> Iterator[Bars]:
-    where = blocks.where(comparison)
+def panels(comparison: Comparison, *, where: bool = True) -> Iterator[Bars]:
     for kind, (title, y_label, scale) in _PANELS.items():
         rows = {
             _CATEGORIES.get(row.measure.metric, row.measure.metric.removeprefix(f"{FLUSHES}.")): row
@@ -41,17 +39,14 @@ def panels(comparison: Comparison) -> Iterator[Bars]:
             for group, name in answer.sides(comparison).items()
         }
         if rows:
-            yield Bars(f"{title}. {where}", y_label, bars, values=True)
+            yield Bars(f"{title}. {blocks.where(comparison)}" if where else title, y_label, bars)
 
 
-def own_commands(data: Data) -> Iterator[Block]:
-    for comparison in data.of(NAME):
-        if answer.rows(comparison):
-            settings = dict.fromkeys(s.setup.details.get("settings", "") for s in comparison.experiment.steps)
-            yield Paragraph(answer.sentence(comparison, "the command"))
-            yield answer.table(comparison)
-            caption = f"{'; '.join(settings)}. {blocks.BARS_NOTE}"
-            yield from blocks.figure(comparison, "", caption, *panels(comparison))
-            yield from blocks.warnings(comparison)
-        else:  # only one side has finished
-            yield from blocks.side_by_side(comparison)
+def own_command(comparison: Comparison) -> Iterator[Block]:
+    """Nothing if only one side has finished."""
+    if comparison.baseline == Group.BASELINE and answer.rows(comparison):
+        settings = dict.fromkeys(s.setup.details.get("settings", "") for s in comparison.experiment.steps)
+        yield Paragraph(answer.sentence(comparison, "the command"))
+        yield answer.table(comparison)
+        yield Note("; ".join(settings))
+        yield from blocks.figure(comparison, "", "", *panels(comparison, where=False))

@@ -12,8 +12,9 @@ class Pair(NamedTuple):
 
 PLATFORM = "Xen 4.2.1 with a strict Dom0 and 32-bit Linux 3.2, on a Core i5-3470 with VT-d"
 
+FLUSHES_PER_MINUTE = 9050
 FLUSHES = {
-    "baseline": "9,050",
+    "baseline": f"{FLUSHES_PER_MINUTE:,}",
     "pre": "332 in the first minute, then 0",
     "dyn": "0 within two minutes",
 }

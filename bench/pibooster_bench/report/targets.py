@@ -13,9 +13,7 @@ from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.analysis.stats import Ratio, Significance, Summary
 from pibooster_bench.analysis.tables import number, ratio_text
 from pibooster_bench.analysis.timeline import Timeline
-from pibooster_bench.report import forks
-from pibooster_bench.report.blocks import percent
-from pibooster_bench.report.data import MIB, Data, timelines
+from pibooster_bench.report.data import FORKCOST, MIB, Data, timelines
 from pibooster_bench.results import Better, Group, Kind
 from pibooster_bench.results.groups import NATIVE_PATCHED, SCENARIOS
 from pibooster_bench.suites.catalog import SETS
@@ -101,7 +99,7 @@ def _misses(data: Data) -> Iterator[Finding]:
     for where, line in _steps(data, "flush-rate", Group.PRE, Group.DYN):
         if share := line.miss_share(line.warm):
             misses, allocations = share
-            evidence = f"{number(misses)} of {number(allocations)}: {percent(misses, allocations)}"
+            evidence = f"{number(misses)} of {number(allocations)}: {number(100 * misses / allocations, 3)} %"
             yield Finding(where, evidence, misses < 0.001 * allocations)
 
 
@@ -145,7 +143,7 @@ def _instructions(data: Data) -> Iterator[Finding]:
 
 
 def _fork_comparisons(data: Data) -> list[Comparison]:
-    return [c for c in data.of(forks.SUITE) if Group.PATCHED in c.experiment.groups]
+    return [c for c in data.of(FORKCOST) if Group.PATCHED in c.experiment.groups]
 
 
 def _fork_limit(metric: str, over: str, limit: float, data: Data) -> Iterator[Finding]:
@@ -188,7 +186,7 @@ def _dense(data: Data) -> Iterator[Finding]:
 
 def _native(data: Data) -> Iterator[Finding]:
     # Native groups belong to every scenario, so one comparison has them all.
-    for comparison in data.of(forks.SUITE)[:1]:
+    for comparison in data.of(FORKCOST)[:1]:
         if mean := comparison.geometric_mean(Kind.INSTRUCTIONS, NATIVE_PATCHED, Group.NATIVE):
             yield _no_worse("no Xen", mean)
 
@@ -226,4 +224,10 @@ FORK_AIMS = (
     _limit("fork with 64 MiB dirty: instructions", "fork-64m.instructions", 2, Group.NATIVE),
     _limit("fork+exit: hypercalls", "fork+exit.hypercalls", 0.15),
     _limit("fork+exit: CPU TLB flushes", "fork+exit.tlb-flushes", 0.25),
+)
+#: Each list's title, its goals, and whether a release must meet them.
+LISTS = (
+    ("The cache", CACHE_TARGETS, True),
+    ("Fork and exec, required", FORK_TARGETS, True),
+    ("Fork and exec, further aims", FORK_AIMS, False),
 )

@@ -1,0 +1,171 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The first screen: one sentence of result, where it was measured, and one chart."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from pibooster_bench.analysis.compare import Comparison
+from pibooster_bench.analysis.tables import change_text, number
+from pibooster_bench.report import answer, anysuite, blocks, flushes, measure, overview, paper, place
+from pibooster_bench.report.data import Data, only, subject, unlike_paper
+from pibooster_bench.report.document import Block, Figure, Lead, Notice
+from pibooster_bench.report.findings import Finding, doubt, findings, name
+from pibooster_bench.report.panels import Bars, Lines, Panel
+from pibooster_bench.results import Group
+from pibooster_bench.suites import main
+from pibooster_bench.suites.measure import NAME as MEASURE
+
+#: The chart's file has this name whatever it shows.
+FIGURE = "headline"
+_MOST_ROWS = 13
+_LONGEST_COMMAND = 60
+_MOST_WARNINGS = 2
+
+
+def lead(data: Data) -> Lead:
+    """The user's own command, else the paper's experiment, else the figures that say most of hardware."""
+    for found in (_command(data), _flush_rate(data)):
+        if found and any(isinstance(block, Figure) for block in found.blocks):
+            return found
+    return _any_suites(data) or _nothing(data)
+
+
+def shows_overview(found: Lead, data: Data) -> bool:
+    costs = overview.alike(data)
+    return bool(costs) and found.sentence == overview.sentence(costs)
+
+
+def _lead(sentence: str, comparison: Comparison, panels: Sequence[Panel], caption: str = "") -> Lead:
+    figures = blocks.figure(comparison, "", caption, *panels)
+    chart = [replace(each, name=FIGURE, baseline=name(comparison, comparison.baseline)) for each in figures]
+    return Lead(sentence, place.in_full(comparison), [*chart, *_doubts(comparison)])
+
+
+def _doubts(*comparisons: Comparison) -> Iterator[Block]:
+    warnings = list(dict.fromkeys(warning for each in comparisons for warning in each.warnings))
+    for warning in warnings[:_MOST_WARNINGS]:
+        yield Notice(f"Note: {warning}")
+    if warnings[_MOST_WARNINGS:]:
+        yield Notice(f"Further notes, which stand with the tables below: {len(warnings) - _MOST_WARNINGS}.")
+
+
+def _command(data: Data) -> Lead | None:
+    for comparison in data.of(MEASURE):
+        if comparison.baseline == Group.BASELINE and answer.rows(comparison):
+            sentence = answer.sentence(comparison, _command_name(comparison))
+            return _lead(sentence, comparison, list(measure.panels(comparison, where=False)))
+    return None
+
+
+def _command_name(comparison: Comparison) -> str:
+    words = set()
+    for step in comparison.experiment.steps:
+        with suppress(ValueError):
+            words |= set(shlex.split(step.setup.details.get("settings", "")))
+    commands = [word.removeprefix("command=") for word in words if word.startswith("command=")]
+    return (
+        f"“{commands[0]}”" if len(commands) == 1 and len(commands[0]) <= _LONGEST_COMMAND else "the command"
+    )
+
+
+def _flush_rate(data: Data) -> Lead | None:
+    if not (best := flushes.best(data)):
+        return None
+    comparison, found = best
+    old, new = found.stock.per_minute, found.ours.per_minute
+    if old == new == 0:
+        sentence = f"Under {found.load} there are no IOTLB flushes, with PiBooster or without."
+    else:
+        change = (
+            f": {change_text(new / old)} {'fewer' if new < old else 'more'}" if old and new != old else ""
+        )
+        sentence = (
+            f"Under {found.load}, IOTLB flushes go from {number(old, 2)} a minute on stock Xen and Linux to "
+            f"{number(new, 2)} with PiBooster{', once warm' if found.warm else ''}{change}."
+        )
+    panel = flushes.per_minute_panel(comparison)
+    labels = {Group.BASELINE: "stock", Group.DYN: "PiBooster, switched on later", found.group: "PiBooster"}
+    curves = {labels[group]: points for group, points in panel.curves.items() if group in labels}
+    caption = "Warm is after the first whole browser round with the cache on." if found.warm else ""
+    return _lead(sentence, comparison, [replace(panel, curves=curves)], caption)
+
+
+def _any_suites(data: Data) -> Lead | None:
+    def rank(finding: Finding) -> tuple[object, ...]:
+        about = finding.about
+        uncertainty = doubt(finding.kind, about.experiment.emulated)
+        return subject(about) is None, uncertainty, unlike_paper(about), -len(about.rows)
+
+    found = [finding for comparison in data.comparisons for finding in findings(_focus(comparison))]
+    if not found:
+        return None
+    finding = min(found, key=rank)
+    costs = overview.alike(data)
+    if costs and costs[0].doubt <= doubt(finding.kind, finding.about.experiment.emulated):
+        sources = [cost.comparison for cost in costs]
+        chart = overview.figure(costs, FIGURE)
+        return Lead(overview.sentence(costs), place.in_full(*sources), [chart, *_doubts(*sources)])
+    panels, caption = _chart(finding.about)
+    return _lead(f"In {_topic(finding.about)}, {finding.text}.", finding.about, panels, caption)
+
+
+def _focus(comparison: Comparison) -> Comparison:
+    """Of lmbench's hundred measures, page tables bear on the creation of processes."""
+    rows = [row for row in comparison.rows if row.measure.metric in paper.LMBENCH]
+    group = subject(comparison)
+    known = comparison.experiment.suite.startswith("lmbench") and rows
+    return only(comparison, rows) if known and subject(only(comparison, rows)) == group else comparison
+
+
+def _topic(about: Comparison) -> str:
+    suite = about.experiment.suite
+    if suite.startswith("lmbench") and all(row.measure.metric in paper.LMBENCH for row in about.rows):
+        return "lmbench's process creation"
+    topics = {
+        main.NAME: "the side-by-side run",
+        "spec-cpu2006": "SPEC CPU2006",
+        "spec-cpu2017": "SPEC CPU2017",
+    }
+    return topics.get(suite, f"the suite {suite}")
+
+
+def _chart(about: Comparison) -> tuple[list[Panel], str]:
+    """The rows that the sentence is about, for its two groups, under the names that it gives them."""
+    group = subject(about)
+    sides = [about.baseline, group] if group else list(about.experiment.groups)
+    first, caption = about.rows[0], ""
+    panels: list[Panel]
+    if first.measure.series:
+        panels = [anysuite.series_panel(about, first)]
+    elif first.measure.load is not None:
+        panels = [anysuite.sweep_panel(about, about.rows)]
+    else:
+        rows = [row for row in about.rows if row.measure.unit != "score"] or about.rows
+        panels = list(anysuite.bar_panels(about, rows))
+        as_ratios = len(panels) == 1 and isinstance(panels[0], Bars) and panels[0].ratios
+        shown = anysuite.most_changed(rows, _MOST_ROWS if as_ratios else _MOST_ROWS // 2)
+        panels, caption = (
+            list(anysuite.bar_panels(about, shown)),
+            anysuite.selection_note(shown, rows),
+        )
+    return [_renamed(panel, {side: name(about, side) for side in sides}) for panel in panels], caption
+
+
+def _renamed(panel: Panel, names: dict[str, str]) -> Panel:
+    if isinstance(panel, Lines):
+        curves = {names[group]: panel.curves[group] for group in names}
+        intervals = {names[group]: panel.intervals.get(group, ()) for group in names}
+        return replace(panel, curves=curves, intervals=intervals)
+    [(baseline, old), *_] = names.items()
+    unit = panel.unit.replace(f"ratio to {baseline}", f"ratio to {old}") if panel.ratios else panel.unit
+    return replace(panel, unit=unit, bars={names[group]: panel.bars[group] for group in names})
+
+
+def _nothing(data: Data) -> Lead:
+    if data.comparisons:
+        return Lead("The finished steps hold no measurement.", place.in_full(*data.comparisons))
+    return Lead("No step has finished, so there is no result yet.")
