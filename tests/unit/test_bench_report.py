@@ -169,6 +169,13 @@ def test_measures_of_very_unlike_sizes_get_axes_of_their_own():
     assert [panel.categories for panel in panels] == [["a.cache", "b.cache"], ["a.machine", "b.machine"]]
 
 
+def test_a_series_is_drawn_from_a_run_that_has_it():
+    steps = [
+        step("x", "patched", [count(name, 1, time=end)], repeat=end) for name, end in (("a", 60), ("b", 120))
+    ]
+    assert figures(steps)["x (Dom0, strict) 1"][0].curves == {"patched": [(60, 1)]}
+
+
 def test_a_chart_of_many_measures_keeps_those_that_moved_most_either_way():
     def many(group, changes):
         return step(

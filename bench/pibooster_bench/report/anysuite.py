@@ -119,7 +119,8 @@ def sweep_panel(comparison: Comparison, rows: Iterable[Row]) -> Lines:
 
 
 def series_panel(comparison: Comparison, row: Row) -> Lines:
-    metric, lines = row.measure.metric, timelines(comparison)
+    metric = row.measure.metric
+    lines = timelines(comparison, metric)
 
     def curve(line: Timeline) -> list[Point]:
         if row.measure.kind is Kind.EVENTS and row.measure.unit.endswith("/min"):  # counts, as in the table

@@ -55,13 +55,14 @@ def is_imported(step: Step) -> bool:
     return step.key.scenario == ANY
 
 
-def timelines(comparison: Comparison) -> dict[str, Timeline]:
-    """Each group's most telling step: under Firefox if any was, then the longest, then the latest."""
+def timelines(comparison: Comparison, metric: str = "") -> dict[str, Timeline]:
+    """Each group's most telling step: one with `metric`, under Firefox, the longest, the latest."""
+
+    def rank(line: Timeline) -> tuple[object, ...]:
+        return bool(line.points(metric)), line.under_firefox, round(line.length / 10), line.step.finished
+
     return {
-        group: max(
-            map(Timeline, steps), key=lambda t: (t.under_firefox, round(t.length / 10), t.step.finished)
-        )
-        for group, steps in comparison.experiment.groups.items()
+        group: max(map(Timeline, steps), key=rank) for group, steps in comparison.experiment.groups.items()
     }
 
 
