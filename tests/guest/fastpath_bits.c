@@ -79,9 +79,9 @@ static void prepare(void)
 static void use_if_odd(size_t page)
 {
 	if (page % 2 && memory == ACCESSED)
-		peek(region, page);
+		peek((void *)HOME, page);
 	else if (page % 2)
-		poke(region, page, pattern(round_number, page));
+		poke((void *)HOME, page, pattern(round_number, page));
 }
 
 /* Returns the child, if the operation made one. */
@@ -100,7 +100,9 @@ static pid_t operate(void)
 		need(!mprotect(region, SIZE, RW | PROT_EXEC));
 		break;
 	case MREMAP:
-		region = mremap(region, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, AWAY);
+		/* The old range stays, empty, for the racer. */
+		region = mremap(region, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP,
+				AWAY);
 		need(region != MAP_FAILED);
 		break;
 	case MUNMAP:
@@ -112,6 +114,15 @@ static pid_t operate(void)
 		break;
 	}
 	return child;
+}
+
+/* A write that came after the move went to a new page at the old address. */
+static void collect_late_writes(void)
+{
+	for (size_t i = 1; memory == LAZYFREE && i < PAGES; i += 2)
+		if (peek((void *)HOME, i))
+			poke(region, i, peek((void *)HOME, i));
+	need(!munmap((void *)HOME, SIZE));
 }
 
 static void use_and_operate(bool racing)
@@ -129,6 +140,8 @@ static void use_and_operate(bool racing)
 		end_race(&race);
 	if (child)
 		expect_success(child);
+	if (operation == MREMAP)
+		collect_late_writes();
 }
 
 /* The checks return how many pages the kernel took for unused. */
@@ -184,8 +197,9 @@ int main(int argc, char **argv)
 	run_on(0);
 
 	for (round_number = 1; round_number <= rounds; round_number++) {
-		/* The racer can't follow a region that moves or goes. */
-		bool race = round_number > 1 && operation != MREMAP && operation != MUNMAP;
+		/* The racer can't follow a region that goes, and a late read leaves no trace. */
+		bool race = round_number > 1 && operation != MUNMAP &&
+			    (operation != MREMAP || memory != ACCESSED);
 
 		prepare();
 		use_and_operate(race);

@@ -7,94 +7,12 @@
  *	fastpath_validate TABLE FIRST SECOND wrprotect|runs
  *	fastpath_validate query
  *
- * The arguments are zeroed frames with no writable mapping. Tables are built in
- * TABLE by bare hypercalls, with entries that point to the other two. Whether
- * Xen holds a type reference to one of those shows in whether it can be pinned
- * as another type.
+ * Tables are built in the frame TABLE, with entries that point to the other two.
  */
-#include "fastpath.h"
+#include "fastpath_frames.h"
 
-#include <errno.h>
-#include <sys/ioctl.h>
-
-/* From Xen's public headers and Linux's privcmd.h. */
-#define HYPERVISOR_MMU_UPDATE	1
-#define HYPERVISOR_MMUEXT_OP	26
-#define MMUEXT_PIN_L1_TABLE	0
-#define MMUEXT_UNPIN_TABLE	4
-#define MMUEXT_L1_WRPROTECT	0x50420010
-#define DOMID_SELF		0x7ff0
-#define DOMID_XEN		0x7ff2
-#define XEN_SLOT(index)		((index) >= 256 && (index) < 272)
-#define PRIVCMD_HYPERCALL	_IOC(_IOC_NONE, 'P', 0, 6 * sizeof(uint64_t))
-
-#define PRESENT_WRITABLE	0x7
 #define RUN_LENGTH		140	/* more than twice what Xen does under one lock */
 #define PREEMPTIONS		100
-
-static uint64_t table, targets[2];
-static int privcmd;
-static uint32_t done;	/* requests that the last hypercall finished */
-
-static int hypercall(uint64_t number, const void *requests, size_t count, uint64_t domid)
-{
-	uint64_t call[6] = { number, (uintptr_t)requests, count, (uintptr_t)&done, domid };
-
-	done = 0;
-
-	return ioctl(privcmd, PRIVCMD_HYPERCALL, call) < 0 ? errno : 0;
-}
-
-static int mmuext(uint64_t command, uint64_t arg1, uint64_t arg2, uint64_t domid)
-{
-	return hypercall(HYPERVISOR_MMUEXT_OP, (uint64_t []){ command, arg1, arg2 }, 1, domid);
-}
-
-static int pin(uint64_t frame, int level)
-{
-	return mmuext(MMUEXT_PIN_L1_TABLE + level - 1, frame, 0, DOMID_SELF);
-}
-
-static void unpin(uint64_t frame)
-{
-	expect(!mmuext(MMUEXT_UNPIN_TABLE, frame, 0, DOMID_SELF), "frame %#lx stays pinned", frame);
-}
-
-static uint64_t slot(size_t index)
-{
-	return table * PAGE + index * sizeof(uint64_t);
-}
-
-static void set_in(uint64_t frame, size_t index, uint64_t value)
-{
-	uint64_t request[2] = { frame * PAGE + index * sizeof(value), value };
-
-	need(!hypercall(HYPERVISOR_MMU_UPDATE, request, 1, DOMID_SELF));
-}
-
-static void set(size_t index, uint64_t value)
-{
-	set_in(table, index, value);
-}
-
-static int wrprotect(uint64_t address, uint32_t count)
-{
-	return mmuext(MMUEXT_L1_WRPROTECT, address, count, DOMID_SELF);
-}
-
-/* A type that an entry of a table of @level can't point to. */
-static int other_level(int level)
-{
-	return level == 2 ? 2 : 1;
-}
-
-static bool referenced(uint64_t frame, int level)
-{
-	if (pin(frame, other_level(level)))
-		return true;
-	unpin(frame);
-	return false;
-}
 
 static void check_pair(int level, const size_t index[2])
 {
@@ -260,9 +178,38 @@ static void check_run(size_t bad)
 	expect(!referenced(targets[1], 1), "Xen went beyond %zu requests", bad);
 }
 
+/* Xen has a shortcut for all but the first of a run of updates. */
+static int update_in_run(size_t index, uint64_t value)
+{
+	uint64_t requests[2][2] = { { slot(0) }, { slot(index), value } };
+
+	return hypercall(HYPERVISOR_MMU_UPDATE, requests, 2, DOMID_SELF);
+}
+
+static void check_write_access(void)
+{
+	uint64_t read_only = targets[0] * PAGE | PRESENT, writable = read_only | PRESENT_WRITABLE;
+
+	need(!update_in_run(1, read_only));
+	for (int i = 0; i < 2; i++) {
+		need(!update_in_run(1, writable));
+		expect(referenced(targets[0], 1), "an entry became writable without a reference");
+	}
+	for (int i = 0; i < 2; i++) {
+		need(!update_in_run(1, read_only));
+		expect(!referenced(targets[0], 1), "a read-only entry kept its type reference");
+	}
+
+	need(!pin(targets[0], 1));
+	expect(update_in_run(1, writable), "a table's entry became writable");
+	unpin(targets[0]);
+	need(!update_in_run(1, 0));
+}
+
 static void check_runs(void)
 {
 	need(!pin(table, 1));
+	check_write_access();
 	for (size_t bad = 1; bad < RUN_LENGTH; bad++)
 		check_run(bad);
 	unpin(table);
@@ -270,10 +217,7 @@ static void check_runs(void)
 
 int main(int argc, char **argv)
 {
-	/* Xen finishes a preempted or refused pin on the vCPU that began it. */
-	run_on(0);
-	privcmd = open("/dev/xen/privcmd", O_RDWR);
-	need(privcmd >= 0);
+	open_privcmd();
 
 	if (argc == 2 && !strcmp(argv[1], "query")) {
 		printf("%d\n", -wrprotect(0, 0));
@@ -281,9 +225,7 @@ int main(int argc, char **argv)
 	}
 	if (argc < 5)
 		errx(2, "too few arguments");
-	table = strtoull(argv[1], NULL, 0);
-	targets[0] = strtoull(argv[2], NULL, 0);
-	targets[1] = strtoull(argv[3], NULL, 0);
+	read_frames(argv + 1);
 
 	if (!strcmp(argv[4], "wrprotect"))
 		check_wrprotect();

@@ -61,6 +61,13 @@ class Mistake(IntEnum):
     RUN_IGNORES_A_REFUSAL = 5
     INLINE_GET_OMITS_THE_TYPE = 6
     INLINE_PUT_KEEPS_THE_TYPE = 7
+    GRANTS_WITHOUT_FLUSH = 8
+    LEAVING_WITHOUT_FLUSH = 9
+    BATCH_FLUSHES_ONE_FRAME = 10
+    FAILED_EXCHANGE_STAYS_CLOSED = 11
+    WRITE_ACCESS_WITHOUT_THE_TYPE = 12
+    TAKE_KEEPS_THE_REFERENCES = 13
+    MOVE_COPIES = 14
 
 
 class Answer(NamedTuple):
@@ -88,6 +95,11 @@ def status_name(status: int) -> str:
 def xen_with_mistakes(release: str) -> build.XenBuild:
     """The one build that all of Xen's negative controls share."""
     return build.xen("patched", release, extra_patches=(PATCHES / "xen-mistakes.patch",))
+
+
+def xen_with_faults(release: str) -> build.XenBuild:
+    """The build whose IOMMU operations fail on request."""
+    return build.xen("patched", release, extra_patches=(PATCHES / "xen-iommu-faults.patch",))
 
 
 def set_xen_parameters(lab: Lab, values: Mapping[str, int]) -> None:
@@ -305,11 +317,11 @@ class Guest:
         return self._call("claim", *frames)
 
     def bait(self) -> list[int]:
-        """Take a block of the size that the cache refills with."""
+        """Take as many pages as the cache refills with."""
         return self._call("bait")
 
     def drop_bait(self) -> None:
-        """Free that block so that the next refill is likely to get it."""
+        """Free those pages, and have the cache refill with them."""
         self._call("drop-bait")
 
     def setting(self, name: str) -> int:

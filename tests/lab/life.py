@@ -83,7 +83,7 @@ class Subject:
         """Read one of the cache's sysfs files."""
         return int(self.read(f"{SYSFS}/{name}"))
 
-    def set_cache(self, name: str, value: int) -> None:
+    def set_cache(self, name: str, value: int | str) -> None:
         self.write(f"{SYSFS}/{name}", value)
 
     def fill_cache(self, pages: int) -> None:

@@ -33,6 +33,8 @@ BRIEFLY = (
     "clean lazyfree 4",
     "bits lazyfree fork 2",
     "bits shmem zap 2",
+    "bits lazyfree mremap 2",
+    "holes 2",
     "faultaround 4",
     "tables sparse 1",
 )
@@ -78,8 +80,9 @@ def separate_flushes(domain: Domain, notifier: str) -> int:
     return int(domain.run([f"{WORK}/notifier", notifier, "100"]).stdout)
 
 
-def wrprotect_support(domain: Domain) -> str:
-    return status_name(int(domain.run([f"{WORK}/validate", "query"]).stdout))
+def range_call_support(domain: Domain) -> set[str]:
+    answers = domain.run(f"{WORK}/validate query && {WORK}/ranges query").stdout.split()
+    return {status_name(int(answer)) for answer in answers}
 
 
 @pytest.fixture(scope="class", params=["patched", pytest.param("debug", marks=pytest.mark.slow)])
@@ -116,20 +119,28 @@ class TestFastPaths:
         assert separate_flushes(lab.dom0, "without") < 10
         assert separate_flushes(lab.dom0, "with") >= 100
 
-    def test_threads_keep_their_segment_bases(self, lab: Lab) -> None:
-        check(lab.dom0, "segments 200")
-
     @pytest.mark.parametrize("operation", ["fork", "mprotect", "mremap"])
     @pytest.mark.parametrize("memory", ["lazyfree", "accessed"])
     def test_private_memory_keeps_its_accessed_and_dirty_bits(
         self, lab: Lab, memory: str, operation: str
     ) -> None:
-        check(lab.dom0, f"bits {memory} {operation} {2 if operation == 'mremap' else 12}")
+        check(lab.dom0, f"bits {memory} {operation} 12")
 
     @pytest.mark.parametrize("operation", ["fork", "mprotect", "mremap", "munmap", "zap"])
     @pytest.mark.parametrize("memory", ["shmem", "file"])
     def test_writes_to_a_shared_mapping_reach_its_file(self, lab: Lab, memory: str, operation: str) -> None:
         check(lab.dom0, f"bits {memory} {operation} {6 if memory == 'shmem' else 2}")
+
+    @pytest.mark.parametrize("operation", ["zap", "mremap"])
+    def test_pages_that_have_gone_leave_no_stale_tlb_entry(self, lab: Lab, operation: str) -> None:
+        check(lab.dom0, f"gone {operation} 30")
+
+    def test_moving_and_dropping_reach_every_kind_of_entry(self, lab: Lab) -> None:
+        with swap(lab.dom0):
+            check(lab.dom0, "holes 6")
+
+    def test_pinned_pages_stay_with_the_parent(self, lab: Lab) -> None:
+        check(lab.dom0, "pinned 100")
 
     def test_fault_around_maps_the_right_pages(self, lab: Lab) -> None:
         check(lab.dom0, "faultaround 16")
@@ -154,6 +165,11 @@ class TestFastPaths:
         with guest.checked_for_leaks():
             check(guest.lab.dom0, f"validate {spare_frames(guest)} wrprotect")
 
+    @pytest.mark.parametrize("call", ["take", "move"])
+    def test_a_range_call_keeps_references_right_and_refuses_bad_input(self, guest: Guest, call: str) -> None:
+        with guest.checked_for_leaks():
+            check(guest.lab.dom0, f"ranges {spare_frames(guest)} {call}")
+
     def test_a_run_of_updates_stops_at_a_forbidden_one(self, guest: Guest) -> None:
         with guest.checked_for_leaks():
             check(guest.lab.dom0, f"validate {spare_frames(guest)} runs")
@@ -171,7 +187,7 @@ class TestFastPaths:
 )
 def test_other_configurations_are_correct_too(boot: Boot, settings: dict[str, Any], answer: str) -> None:
     dom0 = install(boot(linux=LINUX, cpus=2, **settings).dom0)
-    assert wrprotect_support(dom0) == answer
+    assert range_call_support(dom0) == {answer}
     for command in BRIEFLY:
         check(dom0, command)
 

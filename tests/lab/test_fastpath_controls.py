@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Negative controls: with one of Linux's fast paths broken, its program of test_fastpath.py fails.
 
-The same kernel makes Xen refuse batches, which a sound one must survive.
+The same kernel has range calls refused, which a sound one must survive.
 """
 
 import contextlib
@@ -17,21 +17,23 @@ from pibooster import build
 from pibooster.lab import Lab, LabCrashError
 
 REFUSED = r"multicall\(s\) failed"
+BAD_ACCOUNTS = "Bad rss-counter|Bad page"
 
 
 class Fault(enum.IntEnum):
     """The nice values of linux-broken-fastpaths.patch."""
 
-    DEFER_CLEAN = 1
-    NO_SECOND_LOOK = enum.auto()
-    ZAP_CLEAN = enum.auto()
+    PROTECT_AFTER_COPYING = 1
+    TAKE_STALE_BITS = enum.auto()
+    MOVE_STALE_BITS = enum.auto()
+    NO_MOVE_FLUSH = enum.auto()
     NO_COW_FLUSH = enum.auto()
+    TAKE_TOO_FEW = enum.auto()
     LATE_FAULTAROUND = enum.auto()
     SKIP_A_TABLE = enum.auto()
     DROP_FROM_GROUP = enum.auto()
     LOSE_DIRECT_STORE = enum.auto()
-    LOSE_GS_BASE = enum.auto()
-    UNPIN_WHILE_LOADED = enum.auto()
+    APPEND_ACROSS_A_GAP = enum.auto()
     REFUSE = enum.auto()
     REFUSE_AND_CARRY_ON = enum.auto()
 
@@ -54,24 +56,24 @@ def run(lab: Lab, fault: Fault, command: str):
 @pytest.fixture(scope="class")
 def lab(class_boot) -> Lab:
     lab = breakable(class_boot)
-    lab.expect(REFUSED, r"WARNING: .* at arch/x86/xen/(multicalls|fastpath)\.c")
+    lab.expect(r"WARNING: .* at arch/x86/xen/fastpath\.c")
     return lab
 
 
 class TestFaultsThatHarmOneProcess:
     @pytest.mark.parametrize("memory", ["lazyfree", pytest.param("swapcache", marks=pytest.mark.slow)])
-    def test_deferring_a_clean_entry_loses_writes(self, lab: Lab, memory: str) -> None:
+    def test_protecting_after_the_copy_loses_writes(self, lab: Lab, memory: str) -> None:
         assert lost_writes(lab.dom0, memory, 6) == 0
-        assert lost_writes(lab.dom0, memory, 6, Fault.DEFER_CLEAN.prefix) > 0
+        assert lost_writes(lab.dom0, memory, 6, Fault.PROTECT_AFTER_COPYING.prefix) > 0
 
     @pytest.mark.slow
     @pytest.mark.parametrize(
         ("fault", "command", "complaint"),
         [
-            (Fault.NO_SECOND_LOOK, "clean lazyfree 40", "writes were lost"),
-            (Fault.ZAP_CLEAN, "bits shmem zap 60", "was lost"),
+            (Fault.TAKE_STALE_BITS, "bits shmem zap 60", "was lost"),
+            (Fault.MOVE_STALE_BITS, "bits lazyfree mremap 200", "was lost"),
+            (Fault.NO_MOVE_FLUSH, "gone mremap 30", "stale TLB entry"),
             (Fault.NO_COW_FLUSH, "stale 2", "stale TLB entry"),
-            (Fault.LOSE_GS_BASE, "segments 200", "GS base"),
         ],
         ids=lambda value: value.name if isinstance(value, Fault) else "",
     )
@@ -79,24 +81,24 @@ class TestFaultsThatHarmOneProcess:
         result = run(lab, fault, command)
         assert (result.status, complaint in result.stderr) == (1, True), result.tail()
 
-    @pytest.mark.parametrize("command", ["cow 2", "stale 1", "bits shmem zap 2"])
-    def test_a_refused_batch_still_takes_rights_away(self, lab: Lab, command: str) -> None:
-        before = lab.serial_log.read_text(errors="replace").count("multicall(s) failed")
+    @pytest.mark.parametrize("command", ["cow 2", "stale 1", "bits shmem zap 2", "holes 2"])
+    def test_a_refused_call_is_made_up_for(self, lab: Lab, command: str) -> None:
         result = run(lab, Fault.REFUSE, command)
         assert result.status == 0, result.tail()
-        assert lab.serial_log.read_text(errors="replace").count("multicall(s) failed") > before
+        assert "refusing a call" in lab.dom0.kernel_log()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "command", "sign"),
     [
-        (Fault.LATE_FAULTAROUND, "faultaround 16", "Bad rss-counter|Bad page"),
+        (Fault.LATE_FAULTAROUND, "faultaround 16", BAD_ACCOUNTS),
+        (Fault.TAKE_TOO_FEW, "holes 4", f"page \\d+ holds|{BAD_ACCOUNTS}"),
         (Fault.SKIP_A_TABLE, "tables sparse 1", REFUSED),
         (Fault.DROP_FROM_GROUP, "tables dense 1", REFUSED),
         (Fault.LOSE_DIRECT_STORE, "cow 8", "the child's page"),
-        (Fault.UNPIN_WHILE_LOADED, "stale 1", REFUSED),
-        (Fault.REFUSE_AND_CARRY_ON, "cow 8", "the (child|parent)'s page"),
+        (Fault.APPEND_ACROSS_A_GAP, "holes 4", f"page \\d+ holds|{BAD_ACCOUNTS}"),
+        (Fault.REFUSE_AND_CARRY_ON, "cow 8", f"the (child|parent)'s page|{BAD_ACCOUNTS}"),
     ],
     ids=lambda value: value.name if isinstance(value, Fault) else "",
 )

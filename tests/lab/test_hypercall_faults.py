@@ -8,9 +8,8 @@ import contextlib
 from collections.abc import Iterator
 
 import pytest
-from frametest import CHUNK, PATCHES, TWO_DEVICES, Access, Guest, Op, set_xen_parameters
+from frametest import CHUNK, TWO_DEVICES, Access, Guest, Op, set_xen_parameters, xen_with_faults
 
-from pibooster import build
 from waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -22,7 +21,7 @@ FIRST, SECOND = 0b01, 0b10
 
 @pytest.fixture(scope="module")
 def dom0(module_boot, xen_release: str) -> Guest:
-    xen = build.xen("patched", xen_release, extra_patches=(PATCHES / "xen-iommu-faults.patch",))
+    xen = xen_with_faults(xen_release)
     lab = module_boot(xen=xen, devices=TWO_DEVICES, linux_args=("xen_ptcache=off",))
     lab.expect(r"d0: IOMMU .*(mapping|flush).* failed|xen_ptcache")
     return Guest.dom0(lab)
@@ -211,18 +210,19 @@ def test_linux_builds_tables_from_ordinary_pages_when_marking_fails(guest: Guest
 
             assert guest.from_cache(*tables) != tables
             assert guest.device_reaches(*tables) == []
+    wait_until("the pages are recovered", lambda: guest.setting("leaked_pages") == 0)
 
 
 def test_linux_keeps_a_page_whose_unmark_failed_from_the_allocator(guest: Guest) -> None:
     """Invariant 3: the page is still closed to devices, so nobody else may have it."""
-    leaked = guest.setting("leaked_pages")
     with cache_on(guest):
         with guest.processes(8):
             pass
         with failing(guest, map=ALWAYS):
             cached = guest.cached()
             guest.set("cached_pages", 0)
-            wait_until("the unmark has failed", lambda: guest.setting("leaked_pages") > leaked)
+            wait_until("the unmark has failed", lambda: guest.setting("leaked_pages") > 0)
 
             assert cached
             assert guest.claim(cached) == []
+    wait_until("a passing failure has cost nothing", lambda: guest.setting("leaked_pages") == 0)

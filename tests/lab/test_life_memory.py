@@ -32,9 +32,8 @@ def domain(request, module_boot):
 
 @pytest.fixture(autouse=True)
 def _default_settings(domain):
-    cap = domain.cache("max_pages")
     yield
-    domain.set_cache("max_pages", cap)
+    domain.set_cache("max_pages", "auto")
     domain.set_cache("enabled", 1)
 
 
@@ -137,6 +136,25 @@ def test_ballooning_with_a_full_cache(domain):
         with events.ballooned_out(domain, 32):
             domain.fill_cache(FULL)
         load.assert_saving()
+
+
+def test_the_cap_follows_ballooning_unless_root_wrote_it(domain):
+    def has_default_cap():
+        return domain.cache("max_pages") == domain.table("/proc/meminfo")["MemTotal"] // PAGE_KB // 50
+
+    cap = domain.cache("max_pages")
+    domain.target.run([HOG, "tables", str(cap)])
+    wait_until("the cache is nearly full", lambda: domain.cache("cached_pages") > cap * 3 // 4)
+    with events.ballooned_out(domain, 32):
+        wait_until("the cap has followed", has_default_cap)
+        assert domain.cache("max_pages") < cap
+        wait_until("the cache obeys it", lambda: domain.cache("cached_pages") <= domain.cache("max_pages"))
+    wait_until("the cap is back", lambda: domain.cache("max_pages") == cap)
+
+    domain.set_cache("max_pages", cap)
+    with events.ballooned_out(domain, 32):
+        domain.set_cache("enabled", 1)  # This does the worker's job, and waits for it.
+        assert domain.cache("max_pages") == cap
 
 
 def test_vcpu_unplug(domain):

@@ -11,6 +11,7 @@ _tests = test_fastpath.TestFastPaths()
 ENTRIES = _tests.test_validation_skips_no_entry
 WRPROTECT = _tests.test_write_protecting_keeps_to_its_range_and_refuses_bad_ones
 RUNS = _tests.test_a_run_of_updates_stops_at_a_forbidden_one
+RANGES = _tests.test_a_range_call_keeps_references_right_and_refuses_bad_input
 
 #: Those tests allocate a frame for a table, and then the ones that its entries point to.
 TABLE, TARGET = 0, 1
@@ -29,6 +30,9 @@ CONTROLS = [
     (Mistake.RUN_IGNORES_A_REFUSAL, TABLE, RUNS, (), "mapped the table writable"),
     (Mistake.INLINE_GET_OMITS_THE_TYPE, TARGET, ENTRIES, (1,), "L1 entry 0 was skipped"),
     (Mistake.INLINE_PUT_KEEPS_THE_TYPE, TARGET, ENTRIES, (1,), "L1 entry 0 was not released"),
+    (Mistake.WRITE_ACCESS_WITHOUT_THE_TYPE, TABLE, RUNS, (), "writable without a reference"),
+    (Mistake.TAKE_KEEPS_THE_REFERENCES, TABLE, RANGES, ("take",), "was not released"),
+    (Mistake.MOVE_COPIES, TABLE, RANGES, ("move",), "an entry was copied"),
 ]
 
 

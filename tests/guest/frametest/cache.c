@@ -4,11 +4,12 @@
 #include <linux/sched/mm.h>
 #include <linux/sched/task.h>
 #include <asm/desc.h>
+#include <asm/pgalloc.h>
 #include <asm/xen/hypervisor.h>
 
 #include "frametest.h"
 
-/* The cache refills with blocks of this size. */
+/* The cache refills with this many pages. */
 #define REFILL_ORDER	6
 #define REFILL_PAGES	(1 << REFILL_ORDER)
 
@@ -159,40 +160,55 @@ int ft_cmd_claim(struct ft_call *call)
 	return 0;
 }
 
-/*
- * bait -> FRAME...
- *
- * A block for the cache's next refill. We keep its neighbours, so that once it
- * is freed it can't merge, and goes to the head of its free list.
- */
+/* bait -> FRAME...: pages for the cache's next refill */
 int ft_cmd_bait(struct ft_call *call)
 {
 	unsigned int i;
 
 	if (bait)
 		return -EBUSY;
-	bait = alloc_pages(GFP_KERNEL | __GFP_ZERO, REFILL_ORDER + 2);
+	bait = alloc_pages(GFP_KERNEL | __GFP_ZERO, REFILL_ORDER);
 	if (!bait)
 		return -ENOMEM;
-	split_page(bait, REFILL_ORDER + 2);
+	split_page(bait, REFILL_ORDER);
 
 	for (i = 0; i < REFILL_PAGES; i++)
 		ft_reply(call, ft_mfn(bait + i));
-	for (; i < 4 * REFILL_PAGES; i++)
-		ft_hold(bait + i);
 	return 0;
 }
 
-/* drop-bait: frees the block in one piece */
+/*
+ * drop-bait
+ *
+ * Frees those pages, which puts them first on this CPU's free list, and makes
+ * tables until the cache has refilled from there.
+ */
 int ft_cmd_drop_bait(struct ft_call *call)
 {
+	struct page *page, *next;
+	LIST_HEAD(tables);
 	unsigned int i;
 
 	if (!bait)
 		return -EINVAL;
-	for (i = 1; i < REFILL_PAGES; i++)
-		page_ref_dec(bait + i);
-	__free_pages(bait, REFILL_ORDER);
+
+	migrate_disable();
+	for (i = 0; i < REFILL_PAGES; i++)
+		__free_page(bait + i);
+	for (i = 0; i < 16 * REFILL_PAGES; i++) {
+		pud_t *table = pud_alloc_one(current->mm, 0);
+
+		if (!table)
+			break;
+		page = virt_to_page(table);
+		list_add(&page->lru, &tables);
+		if (page >= bait && page < bait + REFILL_PAGES)
+			break;
+	}
+	migrate_enable();
+
+	list_for_each_entry_safe(page, next, &tables, lru)
+		pud_free(current->mm, page_address(page));
 	bait = NULL;
 	return 0;
 }

@@ -40,6 +40,7 @@ static u64 machine(u64 *word)
 /* Each transfer takes the device 100 ms, whatever its size. */
 static int transfer(u64 source, u64 target, u64 direction)
 {
+	unsigned long sleep_us = in_task() ? 20 * USEC_PER_MSEC : 0;
 	u64 command;
 
 	writeq(source, registers + EDU_DMA_SOURCE);
@@ -47,7 +48,7 @@ static int transfer(u64 source, u64 target, u64 direction)
 	writeq(sizeof(u64), registers + EDU_DMA_COUNT);
 	writeq(EDU_RUN | direction, registers + EDU_DMA_COMMAND);
 	return readq_poll_timeout(registers + EDU_DMA_COMMAND, command,
-				  !(command & EDU_RUN), 20 * USEC_PER_MSEC,
+				  !(command & EDU_RUN), sleep_us,
 				  60 * USEC_PER_SEC);
 }
 
@@ -139,4 +140,37 @@ int ft_cmd_dma(struct ft_call *call)
 	if (rc)
 		return min(rc, 0);
 	return check_device();
+}
+
+/* Works for any frame of the machine, and doesn't look whether it has landed. */
+int ft_edu_write(unsigned long mfn, unsigned int word)
+{
+	if (!registers || word >= PAGE_SIZE / sizeof(u64))
+		return -EINVAL;
+	return transfer(BUFFER_PATTERN, PFN_PHYS(mfn) + word * sizeof(u64), EDU_TO_RAM);
+}
+
+/* dma-write WORD FRAME...: for frames that only QEMU's monitor can check */
+int ft_cmd_dma_write(struct ft_call *call)
+{
+	unsigned int i;
+	int err = registers ? 0 : find_device();
+
+	for (i = 1; !err && i < call->nr_in; i++)
+		err = ft_edu_write(call->in[i], call->in[0]);
+	return err ?: check_device();
+}
+
+/* dma-read FRAME... -> VALUE...: each frame's first word, or zero if that is refused */
+int ft_cmd_dma_read(struct ft_call *call)
+{
+	unsigned int i;
+	int err = registers ? 0 : find_device();
+
+	for (i = 0; !err && i < call->nr_in; i++) {
+		err = transfer(PFN_PHYS(call->in[i]), BUFFER_SAVED, 0) ?:
+		      transfer(BUFFER_SAVED, machine(scratch), EDU_TO_RAM);
+		ft_reply(call, READ_ONCE(*scratch));
+	}
+	return err ?: check_device();
 }

@@ -40,7 +40,7 @@ int ft_unpin(unsigned long mfn)
 }
 
 /* The slot has held a frame before, so the P2M needs no memory for this. */
-static void set_frame(struct page *page, unsigned long mfn)
+void ft_set_frame(struct page *page, unsigned long mfn)
 {
 	WARN_ON(xen_safe_write_ulong(xen_p2m_addr + page_to_pfn(page), mfn));
 }
@@ -63,29 +63,34 @@ int ft_exchange(struct page *page, unsigned int address_bits)
 	set_xen_guest_handle(exchange.out.extent_start, &new);
 	rc = HYPERVISOR_memory_op(XENMEM_exchange, &exchange);
 	if (!rc)
-		set_frame(page, new);
+		ft_set_frame(page, new);
 	return rc;
+}
+
+/* Asks Xen for a frame, for a page that has given up its own. */
+int ft_populate(struct page *page)
+{
+	unsigned int tries;
+
+	/* The old frame counts against our limit until its last user is done. */
+	for (tries = 0; tries < POPULATE_TRIES; tries++) {
+		xen_pfn_t frame = page_to_pfn(page);
+
+		if (xenmem_reservation_increase(1, &frame) == 1) {
+			ft_set_frame(page, frame);
+			return 0;
+		}
+		msleep(20);
+	}
+	return -ENOMEM;
 }
 
 /* Gives an unmapped page's frame to Xen, and asks for one back. */
 int ft_balloon(struct page *page)
 {
 	xen_pfn_t frame = ft_mfn(page);
-	unsigned int tries;
 
-	if (xenmem_reservation_decrease(1, &frame) != 1)
-		return -EINVAL;
-
-	/* The old frame counts against our limit until its last user is done. */
-	for (tries = 0; tries < POPULATE_TRIES; tries++) {
-		frame = page_to_pfn(page);
-		if (xenmem_reservation_increase(1, &frame) == 1) {
-			set_frame(page, frame);
-			return 0;
-		}
-		msleep(20);
-	}
-	return -ENOMEM;
+	return xenmem_reservation_decrease(1, &frame) == 1 ? ft_populate(page) : -EINVAL;
 }
 
 /* Maps a grant for this domain's devices. Returns a GNTST_ value. */

@@ -7,6 +7,7 @@
 #include <xen/page.h>
 
 #define FT_MAX_WORDS 256
+#define FT_NR_VCPUS 2
 
 /* One command's numbers, in and out. A frame is always named by its MFN. */
 struct ft_call {
@@ -62,6 +63,8 @@ int ft_map(struct page *page, enum ft_access access);
 int ft_pin(unsigned long mfn, unsigned int level);
 int ft_unpin(unsigned long mfn);
 int ft_exchange(struct page *page, unsigned int address_bits);
+void ft_set_frame(struct page *page, unsigned long mfn);
+int ft_populate(struct page *page);
 int ft_balloon(struct page *page);
 int ft_map_grant(domid_t granter, u32 ref, bool read_only, u32 *handle);
 int ft_unmap_grant(u32 handle, unsigned long mfn);
@@ -90,9 +93,25 @@ int ft_cmd_claim(struct ft_call *call);
 int ft_cmd_bait(struct ft_call *call);
 int ft_cmd_drop_bait(struct ft_call *call);
 int ft_cmd_dma(struct ft_call *call);		/* edu.c */
+int ft_cmd_dma_write(struct ft_call *call);
+int ft_cmd_dma_read(struct ft_call *call);
 int ft_cmd_race(struct ft_call *call);		/* race.c */
+int ft_cmd_grants(struct ft_call *call);	/* grants.c */
+int ft_cmd_end_grants(struct ft_call *call);
+int ft_cmd_map_grants(struct ft_call *call);
+int ft_cmd_unmap_grants(struct ft_call *call);
+int ft_cmd_unmap_halves(struct ft_call *call);
+int ft_cmd_churn(struct ft_call *call);
+int ft_cmd_balloon_out(struct ft_call *call);	/* leaving.c */
+int ft_cmd_balloon_in(struct ft_call *call);
+int ft_cmd_exchange_all(struct ft_call *call);
+int ft_cmd_in_pause(struct ft_call *call);	/* pause.c */
 
 int ft_edu_init(void);
+int ft_edu_write(unsigned long mfn, unsigned int word);
+void ft_watch_for_pause(unsigned int number, unsigned int entries);
+unsigned long ft_paused_at(void);
+int ft_on_two_vcpus(void (*function)(unsigned int cpu, void *data), void *data);
 void ft_hold(struct page *page);
 struct page *ft_held(unsigned long mfn);
 int ft_reset(struct page *page);

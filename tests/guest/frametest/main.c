@@ -45,7 +45,19 @@ static const struct {
 	{ "bait", ft_cmd_bait, 0 },
 	{ "drop-bait", ft_cmd_drop_bait, 0 },
 	{ "dma", ft_cmd_dma, 0 },
+	{ "dma-write", ft_cmd_dma_write, 1 },
+	{ "dma-read", ft_cmd_dma_read, 0 },
 	{ "race", ft_cmd_race, 4 },
+	{ "grants", ft_cmd_grants, 1 },
+	{ "end-grants", ft_cmd_end_grants, 0 },
+	{ "map-grants", ft_cmd_map_grants, 2 },
+	{ "unmap-grants", ft_cmd_unmap_grants, 3 },
+	{ "unmap-halves", ft_cmd_unmap_halves, 4 },
+	{ "churn", ft_cmd_churn, 3 },
+	{ "balloon-out", ft_cmd_balloon_out, 2 },
+	{ "balloon-in", ft_cmd_balloon_in, 0 },
+	{ "exchange-all", ft_cmd_exchange_all, 3 },
+	{ "in-pause", ft_cmd_in_pause, 2 },
 };
 
 static DEFINE_MUTEX(lock);

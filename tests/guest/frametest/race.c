@@ -7,15 +7,12 @@
  * may name frames that have just left the domain. The other steps lock their
  * frame against each other, only so that we know what to undo at the end.
  */
-#include <linux/completion.h>
-#include <linux/kthread.h>
 #include <linux/mutex.h>
 #include <linux/prandom.h>
 #include <xen/grant_table.h>
 
 #include "frametest.h"
 
-#define NR_RACERS	2
 #define MAX_SLOTS	16
 #define MAX_LIST	150	/* more than two of Xen's chunks */
 
@@ -32,15 +29,13 @@ static struct slot {
 
 static struct racer {
 	struct rnd_state random;
-	struct completion finished;
 	u64 list[MAX_LIST];
 	unsigned long count[NR_STEPS][NR_OUTCOMES];
-} racers[NR_RACERS];
+} racers[FT_NR_VCPUS];
 
 static unsigned int nr_slots;
 static unsigned long nr_steps;
 static domid_t own_domid;
-static atomic_t running;
 
 static enum outcome wrong(const char *what, int rc)
 {
@@ -182,14 +177,13 @@ static enum outcome step_locked(enum step step, struct slot *slot, u32 dice)
 	}
 }
 
-static int race(void *data)
+static void race(unsigned int cpu, void *seed)
 {
-	struct racer *racer = data;
+	struct racer *racer = &racers[cpu];
 	unsigned long i;
 
-	atomic_inc(&running);
-	while (atomic_read(&running) < NR_RACERS)
-		cond_resched();
+	memset(racer, 0, sizeof(*racer));
+	prandom_seed_state(&racer->random, *(unsigned long *)seed * FT_NR_VCPUS + cpu);
 
 	for (i = 0; i < nr_steps; i++) {
 		enum step step = prandom_u32_state(&racer->random) % NR_STEPS;
@@ -207,8 +201,6 @@ static int race(void *data)
 			racer->count[step][outcome]++;
 		cond_resched();
 	}
-	complete(&racer->finished);
-	return 0;
 }
 
 static int set_up(struct slot *slot, unsigned long mfn)
@@ -237,33 +229,6 @@ static int settle(struct slot *slot)
 	       ft_map(slot->page, FT_READ_ONLY);
 }
 
-static int run_racers(unsigned long seed)
-{
-	struct task_struct *tasks[NR_RACERS];
-	unsigned int cpu;
-
-	atomic_set(&running, 0);
-	for (cpu = 0; cpu < NR_RACERS; cpu++) {
-		memset(&racers[cpu], 0, sizeof(racers[cpu]));
-		prandom_seed_state(&racers[cpu].random, seed * NR_RACERS + cpu);
-		init_completion(&racers[cpu].finished);
-
-		tasks[cpu] = kthread_create(race, &racers[cpu], "frametest/%u", cpu);
-		if (IS_ERR(tasks[cpu])) {
-			while (cpu--)
-				kthread_stop(tasks[cpu]);
-			return -ENOMEM;
-		}
-		kthread_bind(tasks[cpu], cpu);
-	}
-
-	for (cpu = 0; cpu < NR_RACERS; cpu++)
-		wake_up_process(tasks[cpu]);
-	for (cpu = 0; cpu < NR_RACERS; cpu++)
-		wait_for_completion(&racers[cpu].finished);
-	return 0;
-}
-
 /*
  * race SEED STEPS OWN_DOMID FRAME...
  *	-> ACCEPTED REFUSED WRONG for each kind of step, then the frames now held
@@ -276,12 +241,12 @@ int ft_cmd_race(struct ft_call *call)
 	nr_steps = call->in[1];
 	own_domid = call->in[2];
 	nr_slots = call->nr_in - 3;
-	if (nr_slots > MAX_SLOTS || !cpu_online(0) || !cpu_online(1))
+	if (nr_slots > MAX_SLOTS)
 		return -EINVAL;
 
 	for (i = 0; !err && i < nr_slots; i++)
 		err = set_up(&slots[i], call->in[3 + i]);
-	err = err ?: run_racers(call->in[0]);
+	err = err ?: ft_on_two_vcpus(race, &call->in[0]);
 	for (i = 0; !err && i < nr_slots; i++)
 		err = settle(&slots[i]);
 	if (err)
