@@ -119,6 +119,9 @@ class TestFastPaths:
         assert separate_flushes(lab.dom0, "without") < 10
         assert separate_flushes(lab.dom0, "with") >= 100
 
+    def test_threads_keep_their_segment_bases(self, lab: Lab) -> None:
+        check(lab.dom0, "segments 200")
+
     @pytest.mark.parametrize("operation", ["fork", "mprotect", "mremap"])
     @pytest.mark.parametrize("memory", ["lazyfree", "accessed"])
     def test_private_memory_keeps_its_accessed_and_dirty_bits(

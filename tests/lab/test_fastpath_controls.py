@@ -34,6 +34,7 @@ class Fault(enum.IntEnum):
     DROP_FROM_GROUP = enum.auto()
     LOSE_DIRECT_STORE = enum.auto()
     APPEND_ACROSS_A_GAP = enum.auto()
+    LOSE_GS_BASE = enum.auto()
     REFUSE = enum.auto()
     REFUSE_AND_CARRY_ON = enum.auto()
 
@@ -74,6 +75,7 @@ class TestFaultsThatHarmOneProcess:
             (Fault.MOVE_STALE_BITS, "bits lazyfree mremap 200", "was lost"),
             (Fault.NO_MOVE_FLUSH, "gone mremap 30", "stale TLB entry"),
             (Fault.NO_COW_FLUSH, "stale 2", "stale TLB entry"),
+            (Fault.LOSE_GS_BASE, "segments 200", "GS base"),
         ],
         ids=lambda value: value.name if isinstance(value, Fault) else "",
     )

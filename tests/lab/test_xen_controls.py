@@ -30,7 +30,7 @@ CONTROLS = [
     (Mistake.RUN_IGNORES_A_REFUSAL, TABLE, RUNS, (), "mapped the table writable"),
     (Mistake.INLINE_GET_OMITS_THE_TYPE, TARGET, ENTRIES, (1,), "L1 entry 0 was skipped"),
     (Mistake.INLINE_PUT_KEEPS_THE_TYPE, TARGET, ENTRIES, (1,), "L1 entry 0 was not released"),
-    (Mistake.WRITE_ACCESS_WITHOUT_THE_TYPE, TABLE, RUNS, (), "writable without a reference"),
+    (Mistake.WRITE_ACCESS_WITHOUT_THE_TYPE, TARGET, RUNS, (), "writable without a reference"),
     (Mistake.TAKE_KEEPS_THE_REFERENCES, TABLE, RANGES, ("take",), "was not released"),
     (Mistake.MOVE_COPIES, TABLE, RANGES, ("move",), "an entry was copied"),
 ]

@@ -27,10 +27,9 @@ static char *self;
 
 static pid_t spawn(void)
 {
-	char *argv[] = { self, NULL };
 	pid_t pid;
 
-	return posix_spawn(&pid, self, NULL, NULL, argv, __environ) ? -1 : pid;
+	return posix_spawn(&pid, self, NULL, NULL, (char *[]){ self, NULL }, __environ) ? -1 : pid;
 }
 
 static void operate(enum operation operation)

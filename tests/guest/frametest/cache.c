@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Finds the kernel's own frames: live tables, cached pages, pages given back. */
+#include <linux/pgalloc.h>
 #include <linux/pid.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/task.h>
 #include <asm/desc.h>
-#include <asm/pgalloc.h>
 #include <asm/xen/hypervisor.h>
 
 #include "frametest.h"

@@ -70,6 +70,7 @@ static int push(unsigned int page, u32 req_prod, evtchn_port_t port)
 	if (page >= PAGES)
 		return -ERANGE;
 
+	/* The back end must see the requests before their count. */
 	virt_store_release((u32 *)(memory + page * PAGE_SIZE), req_prod);
 	notify_remote_via_evtchn(port);
 	return 0;
