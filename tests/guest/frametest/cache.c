@@ -196,11 +196,9 @@ int ft_cmd_drop_bait(struct ft_call *call)
 	for (i = 0; i < REFILL_PAGES; i++)
 		__free_page(bait + i);
 	for (i = 0; i < 16 * REFILL_PAGES; i++) {
-		pud_t *table = pud_alloc_one(current->mm, 0);
-
-		if (!table)
+		page = ptdesc_page(pagetable_alloc_level(0, current->mm, GFP_PGTABLE_KERNEL));
+		if (!page)
 			break;
-		page = virt_to_page(table);
 		list_add(&page->lru, &tables);
 		if (page >= bait && page < bait + REFILL_PAGES)
 			break;
@@ -208,7 +206,7 @@ int ft_cmd_drop_bait(struct ft_call *call)
 	migrate_enable();
 
 	list_for_each_entry_safe(page, next, &tables, lru)
-		pud_free(current->mm, page_address(page));
+		__free_page(page);
 	bait = NULL;
 	return 0;
 }
