@@ -34,12 +34,17 @@ def guest(request, domains) -> Iterator[Guest]:
         yield guest
 
 
+def back_in_cache(guest: Guest, tables: list[int]) -> list[int]:
+    """Wait for dead processes' tables. An idle CPU may keep the two roots of the last one that it ran."""
+    wait_until("the tables are back in the cache", lambda: len(guest.cached(*tables)) >= len(tables) - 2)
+    return guest.cached(*tables)
+
+
 def fill_cache(guest: Guest) -> list[int]:
     """Return frames that sit in the cache, and that were page tables before."""
     with guest.processes(PROCESSES // 2) as processes:
         tables = [frame for process in processes for frame in process.values()]
-    wait_until("the tables are back in the cache", lambda: guest.cached(*tables) == tables)
-    return tables
+    return back_in_cache(guest, tables)
 
 
 @contextlib.contextmanager
@@ -93,8 +98,9 @@ def test_a_cached_page_is_closed_with_a_warm_iotlb(guest: Guest) -> None:
     """A cached page can become a table at any moment, with no flush, so it must be closed already."""
     with warm_tables(guest) as tables:
         frames = list(tables.values())
-    wait_until("the tables are back in the cache", lambda: guest.cached(*frames) == frames)
+    frames = back_in_cache(guest, frames)
 
+    assert frames
     assert guest.device_reaches(*frames) == [], OPEN
 
 

@@ -7,6 +7,7 @@ from pibooster_bench.suite import Suite
 from pibooster_bench.suites import (
     alloc,
     appel_li,
+    cache_scaling,
     compile,
     debian_cpu,
     fio,
@@ -27,7 +28,9 @@ _MACRO = tuple(
     for suite in module.SUITES
 )
 
-CATALOG: dict[str, Suite] = {suite.name: suite for suite in (*_MICRO, *_MACRO, *forkcost.SUITES)}
+CATALOG: dict[str, Suite] = {
+    suite.name: suite for suite in (*_MICRO, *_MACRO, *forkcost.SUITES, *cache_scaling.SUITES)
+}
 
 #: Names that stand for several suites.
 SETS: dict[str, tuple[str, ...]] = {
