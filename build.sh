@@ -33,7 +33,7 @@ build_packages=(bc bison build-essential ca-certificates ccache debian-archive-k
 	libelf-dev libssl-dev lz4 python3 python3-venv rsync xz-utils)
 lab_packages=(e2fsprogs fakeroot mmdebstrap uidmap)
 test_packages=(firefox-esr libcap-dev ovmf quilt spin strace)
-deb_packages=(cpio kmod zstd)
+deb_packages=(cpio debhelper dh-python kmod zstd)
 lint_packages=(shellcheck)
 
 die() {
@@ -124,6 +124,9 @@ test | soak | setup)
 esac
 # One slow test compiles with clang, which is too big to install for the quick ones.
 [[ $command != test || ${options[*]/not slow/} != *@(slow|clang)* ]] || packages+=(clang)
+# The same for the slow tests of the packages.
+[[ $command != test || ${options[*]/not slow/} != *slow* ]] || packages+=(lintian pahole)
+[[ $command != deb || ${options[*]} != *--btf* ]] || packages+=(pahole)
 install_packages "${build_packages[@]}" "${packages[@]}"
 install_python "$extras"
 export PATH=$venv/bin:$PATH

@@ -33,15 +33,20 @@ SETTLE = "fsfreeze --freeze /; fsfreeze --unfreeze /"
 _OVMF = Path("/usr/share/OVMF")
 _MIB = 1 << 20
 #: Type, start and size in MiB. Both firmwares take an MBR, and GRUB for BIOS lives in the gap behind it.
-_ESP, _ROOT = (0xEF, 1, 63), (0x83, 64, 2048)
+_ESP, _ROOT = (0xEF, 1, 63), (0x83, 64, 3072)
 _PACKAGES = (
     *("systemd-sysv", "udev", "linux-image-amd64", "initramfs-tools", "zstd", "xen-system-amd64"),
     *("grub2-common", "grub-pc-bin", "grub-efi-amd64-bin", "dosfstools"),
+    # Guests' boot loaders, DKMS, and what a root can be on.
+    *("grub-xen-bin", "grub-xen-host", "dkms", "gcc", "libc6-dev", "libelf1"),
+    *("fdisk", "lvm2", "mdadm", "cryptsetup-bin", "btrfs-progs", "zfs-fuse"),
     # What PiBooster's packages depend on, because the machine has no network.
     *("libxenhypfs1", "python3", "python3-tqdm", "python3-websocket"),
 )
 _LEFT_OUT = (
     *(f"/usr/share/{folder}/*" for folder in ("doc", "man", "locale")),
+    # The machine's own root needs none of these.
+    *(f"/usr/share/initramfs-tools/*/{name}*" for name in ("lvm2", "mdadm", "btrfs", "dmsetup", "fuse")),
     *(
         f"*/modules/*/kernel/{folder}/*"
         for folder in ("sound", "drivers/gpu", "drivers/media", "drivers/net/*", "drivers/scsi/*")
@@ -49,7 +54,8 @@ _LEFT_OUT = (
 )
 #: On a busy host, the check of the timer interrupt fails by chance.
 _LINUX_OPTIONS = (
-    "quiet mitigations=off noirqdebug fsck.mode=skip systemd.unit=agent.service no_timer_check panic=-1"
+    "quiet mitigations=off noirqdebug fsck.mode=skip systemd.unit=agent.service no_timer_check panic=-1 "
+    "init=/usr/local/sbin/init"
 )
 #: Whatever is not needed to reach the agent only makes the emulator faster.
 _FILES = {
@@ -67,6 +73,13 @@ GRUB_CMDLINE_LINUX="{_LINUX_OPTIONS}"
 GRUB_CMDLINE_LINUX_DEFAULT="console=ttyS0"
 GRUB_CMDLINE_LINUX_XEN_REPLACE_DEFAULT="console=hvc0"
 GRUB_CMDLINE_XEN="console=com1 dom0_mem=768M,max:768M bootscrub=no spec-ctrl=no,eager-fpu xpti=no pv-l1tf=no"
+""",
+    # A guest that boots from a copy of this disk only says what it runs.
+    "usr/local/sbin/init": """\
+#!/bin/sh
+[ -e /dev/xvda ] || exec /sbin/init
+xenstore-write data/booted "$(uname -r) $(cat /sys/kernel/mm/xen_ptcache/enabled)"
+exec sleep 10000
 """,
     "etc/systemd/system/agent.service": """\
 [Unit]
@@ -92,6 +105,7 @@ mount ${disk}p1 /mnt
 grub-install --target=x86_64-efi --efi-directory=/mnt --removable --no-nvram
 umount /mnt
 grub-install --target=i386-pc $disk
+grub-install --target=x86_64-xen
 update-grub
 grub-reboot 0
 """
@@ -110,6 +124,13 @@ class Host(Domain):
     @property
     def domids(self) -> list[int]:
         return [0]
+
+    def is_on(self) -> bool:
+        return self._process.poll() is None
+
+    def wait_for_reboot(self) -> None:
+        """QEMU ends when the machine resets."""
+        assert self._process.wait(SLOW / 4) == 0, self.console_tail()
 
     def check_alive(self) -> None:
         if self._process.poll() is not None:
@@ -139,15 +160,21 @@ def _firmware(name: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def boot(
-    folder: Path, label: str, *, firmware: str = "bios", spare: Path | None = None, more: tuple[str, ...] = ()
+def power_on(
+    folder: Path,
+    label: str,
+    *,
+    firmware: str = "bios",
+    spare: Path | None = None,
+    read_only: bool = False,
+    more: tuple[str, ...] = (),
 ) -> Iterator[Host]:
-    """Boot `folder`/disk.img, which keeps what is written. `spare` is the image of a second disk."""
+    """Start from `folder`/disk.img, which keeps what is written. `spare` is the image of a second disk."""
     ours, theirs = socket.socketpair()
     argv = [host_tool("setpriv"), "--pdeathsig", "KILL", str(emulator().program)]
     argv += [*LabConfig().model.qemu_arguments(), "-accel", "tcg", "-m", "1536", "-vga", "std"]
     argv += [*_firmware(firmware), "-serial", f"file:{label}.log"]
-    argv += ["-drive", "if=none,id=root,format=raw,cache=unsafe,file=disk.img"]
+    argv += ["-drive", f"if=none,id=root,format=raw,cache=unsafe,file=disk.img{',readonly=on' * read_only}"]
     argv += ["-device", "nvme,addr=8,serial=root,drive=root,bootindex=1"]
     argv += ["-device", "virtio-serial-pci,addr=9,max_ports=2,ioeventfd=off"]
     argv += ["-chardev", f"socket,id=agent,fd={theirs.fileno()}"]
@@ -165,16 +192,33 @@ def boot(
     try:
         host.channel.listen(ours.recv)
         host.channel.connect(ours.sendall)
-        if not host.channel.wait_ready(SLOW / 2):
-            raise host.crash("did not boot")
         yield host
-        host.sh(SETTLE)
     finally:
         process.kill()
         process.wait()
         host.channel.disconnect()
         ours.close()
         (folder / "spare.img").unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def boot(folder: Path, label: str, *, then: str | None = None, **options) -> Iterator[Host]:
+    """Power on, and wait for the agent.
+
+    `then` is the next boot's entry. It is chosen first, so that a failure spoils no later stage.
+    """
+    with power_on(folder, label, **options) as host:
+        if not host.channel.wait_ready(SLOW / 2):
+            raise host.crash("did not boot")
+        if then:
+            host.sh(f"grub-reboot {then}; {SETTLE}")
+        yield host
+        if host.is_on():
+            host.sh(SETTLE)
+
+
+def spare_disk(host: Host) -> str:
+    return "/dev/" + host.sh(f"basename /sys/bus/pci/devices/{SPARE_ADDRESS}/nvme/*/nvme?n1").strip()
 
 
 def _partition(disk: Path) -> None:
@@ -189,7 +233,7 @@ def _partition(disk: Path) -> None:
 def _install_debian(suite: str, agent: Path, work: Path) -> None:
     for name, text in _FILES.items():
         files.write(work / "files" / name, text)
-    (work / "files/usr/local/sbin").mkdir(parents=True)
+    (work / "files/usr/local/sbin/init").chmod(0o755)
     shutil.copy(agent, work / "files/usr/local/sbin/agent")
     argv = [host_tool("mmdebstrap"), "--variant=apt", "--architectures=amd64", *apt_options()]
     argv += ["--dpkgopt=force-unsafe-io", *(f"--dpkgopt=path-exclude={path}" for path in _LEFT_OUT)]
@@ -207,18 +251,31 @@ def _install_grub(work: Path) -> None:
         host.sh(_INSTALL_GRUB)
 
 
-def copy_to(folder: Path, xen_release: str) -> None:
-    """Make `folder`/disk.img a new host. Its default entry is Xen, but its first boot is without."""
+@contextlib.contextmanager
+def _cached(xen_release: str) -> Iterator[Path]:
+    """The folder that holds the new host, as disk.img and as root.tar."""
     suite = xen_suite(xen_release)
     agent = guest_program(GUEST_DIR / "agent.c", "-static", "-s")
     key = files.digest(repr((_PACKAGES, _LEFT_OUT, _FILES, _PACK, _INSTALL_GRUB)), agent.read_bytes())
     home = cache_dir() / "disk-images" / suite
     with locked(home.with_suffix(".lock")):
-        if not (home / key).exists():
+        if not (home / key).is_dir():
             files.remove(home)
-            require_space(home, 3)
+            require_space(home, 5)
             _install_debian(suite, agent, home / "work")
             _install_grub(home / "work")
-            (home / "work/disk.img").rename(home / key)
-            files.remove(home / "work")
-        steps.capture(["cp", "--sparse=always", home / key, folder / "disk.img"])
+            files.remove(home / "work/root")
+            (home / "work").rename(home / key)
+        yield home / key
+
+
+def copy_to(folder: Path, xen_release: str) -> None:
+    """Make `folder`/disk.img a new host. Its default entry is Xen, but its first boot is without."""
+    with _cached(xen_release) as cached:
+        steps.capture(["cp", "--sparse=always", cached / "disk.img", folder / "disk.img"])
+
+
+def unpack_to(root: Path, xen_release: str) -> None:
+    """Fill `root` with the same host's files, from before GRUB was set up, for use as a chroot."""
+    with _cached(xen_release) as cached:
+        steps.capture(["tar", "-xf", cached / "root.tar", "-C", root, "--no-same-owner", "--exclude=./dev/*"])

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The GRUB script offers only what can boot, names the root as Debian does, and leaves the default alone."""
+"""The GRUB script offers only what can boot, names the root as Debian does, and leaves the default alone.
+
+GRUB's tools are stand-ins here. The disk-image tests use the real ones.
+"""
 
 import os
 import re
@@ -13,10 +16,9 @@ from pibooster.packaging.deb import TEMPLATES
 #: Stands in for GRUB's library, on a machine whose /boot is a partition and whose / is the subvolume @.
 LIBRARY = """
 make_system_path_relative_to_its_root() { [ "$1" != / ] || echo /@; }
-prepare_grub_to_access_device() { echo "search $1"; }
+prepare_grub_to_access_device() { [ "$1" != /dev/unreadable ]; echo "search $1"; }
 uses_abstraction() { [ "$1" = /dev/null ]; }
 grub_add_tab() { cat; }
-grub_warn() { echo "$@" >&2; }
 """
 DOM0 = "CONFIG_XEN_DOM0=y\n"
 
@@ -25,6 +27,9 @@ class Host:
     def __init__(self, root):
         self.root = root
         self.write("grub-mkconfig_lib", LIBRARY)
+        self.program("grub-script-check", "! grep unbalanced")
+        self.program("findmnt", "echo tank/ROOT/debian")
+        self.program("xl", "echo placeholder")
         files.link(root / "dev/disk/by-uuid/1234", root)
         for release, config in (("6.1.0-9", DOM0), ("6.1.0-10", DOM0), ("6.9.0-cloud", "")):
             self.write(f"boot/config-{release}", config)
@@ -33,6 +38,19 @@ class Host:
 
     def write(self, path, text=""):
         files.write(self.root / path, text)
+
+    def program(self, name, script):
+        self.write(f"bin/{name}", f"#!/bin/sh\n{script}\n")
+        (self.root / "bin" / name).chmod(0o755)
+
+    def with_previous(self, *, xen=True, linux=True):
+        if xen:
+            self.write("boot/pibooster/previous/xen.gz")
+            self.write("boot/pibooster/previous/xen.config", "#\n# Xen/x86 4.17.6-pre Configuration\n")
+            self.write("usr/lib/xen-4.17/bin/xl")
+        for name in ("vmlinuz", "initrd.img", "linux.config") * linux:
+            self.write(f"boot/pibooster/previous/{name}", DOM0)
+        return self
 
     def with_xen(self):
         self.write("boot/pibooster/xen.gz")
@@ -45,7 +63,8 @@ class Host:
         return self
 
     def run(self, **variables):
-        env = {"PATH": os.defpath, "PIBOOSTER_ROOT": str(self.root), "pkgdatadir": str(self.root)}
+        env = {"PATH": f"{self.root}/bin:{os.defpath}"}
+        env |= {"PIBOOSTER_ROOT": str(self.root), "pkgdatadir": str(self.root)}
         env |= {"GRUB_DEVICE": "/dev/root-disk", "GRUB_DEVICE_UUID": "1234", "GRUB_DEVICE_BOOT": "/dev/boot"}
         argv = ["sh", TEMPLATES / "grub-entries"]
         return subprocess.run(argv, env=env | variables, capture_output=True, text=True, check=True)
@@ -70,6 +89,7 @@ def test_the_baseline_takes_debians_newest_dom0_kernel_or_our_own(host):
         "pibooster": ["/pibooster/xen.gz", "/pibooster/vmlinuz"],
         "pibooster-baseline": ["/pibooster/xen-counters.gz", "/vmlinuz-6.1.0-10"],
         "pibooster-linux": ["/pibooster/vmlinuz"],
+        "pibooster-trial": ["/pibooster/xen.gz", "/pibooster/vmlinuz"],
     }
     assert host.with_linux("-baseline").images()["pibooster-baseline"][1] == "/pibooster/vmlinuz-baseline"
 
@@ -97,6 +117,8 @@ def test_a_kernel_without_its_initramfs_is_not_offered(host):
         ),
         ({"GRUB_DEVICE": "/dev/null"}, "root=/dev/null ro"),  # on LVM
         ({"GRUB_FS": "btrfs"}, "root=UUID=1234 ro rootflags=subvol=@"),
+        ({"GRUB_FS": "zfs", "GRUB_DEVICE": "/dev/a\n/dev/b"}, "root=ZFS=tank/ROOT/debian ro"),
+        ({"GRUB_DEVICE_UUID": "", "GRUB_DEVICE": "/dev/a\n/dev/b"}, "root=/dev/a ro"),
     ],
 )
 def test_root_file_system(host, variables, expected):
@@ -113,12 +135,74 @@ def test_our_options_follow_debians(host):
         GRUB_CMDLINE_LINUX_DEFAULT="native",
         GRUB_CMDLINE_LINUX_XEN_REPLACE_DEFAULT="l2",
     ).stdout
-    assert [printed.count(words) for words in ("x1 x2 x3", "l1 l2 l3", "l1 native l3")] == [2, 2, 1]
+    assert [printed.count(words) for words in ("x1 x2 x3", "l1 l2 l3", "l1 native l3")] == [3, 3, 1]
 
 
 @pytest.mark.parametrize("value", ["no", "yes", "maybe"])
 def test_only_the_setting_changes_the_default(host, value):
     host.with_xen().with_linux().write("etc/default/pibooster", f"PIBOOSTER_DEFAULT={value}")
     done = host.run(GRUB_SAVEDEFAULT="true")
-    assert re.findall(r"\S*default\S*", done.stdout) == ['default="pibooster"'] * (value == "yes")
+    assert "savedefault" not in done.stdout
+    assert ("\tdefault=pibooster\n" in done.stdout) == (value == "yes")
+    # All that pygrub sees. It knows titles only.
+    assert re.findall(r"set default=(.*)", done.stdout) == ['"PiBooster (Linux only)"'] * (value == "yes")
     assert ("must be yes or no" in done.stderr) == (value == "maybe")
+
+
+@pytest.mark.parametrize(
+    ("settings", "variables"),
+    [
+        ("", {"GRUB_DEVICE_BOOT": "/dev/unreadable"}),
+        ("", {"GRUB_DEVICE": "", "GRUB_DEVICE_UUID": ""}),
+        ("", {"pkgdatadir": "/missing"}),
+        ('PIBOOSTER_CMDLINE_XEN="open', {}),
+        ("PIBOOSTER_DEFAULT = yes", {}),
+        ("PIBOOSTER_CMDLINE_LINUX=unbalanced", {}),
+    ],
+)
+def test_what_cannot_be_made_is_a_warning_and_no_entry(host, settings, variables):
+    host.with_xen().with_linux().write("etc/default/pibooster", settings)
+    done = host.run(**variables)
+    assert done.stdout == ""
+    assert "PiBooster's entries are left out" in done.stderr
+
+
+def test_settings_saved_on_windows_mean_the_same(host):
+    settings = '# A comment\nPIBOOSTER_CMDLINE_XEN="x"\nPIBOOSTER_DEFAULT=yes\n'
+    host.with_xen().with_linux().write("etc/default/pibooster", settings)
+    clean = host.run().stdout
+    (host.root / "etc/default/pibooster").write_text(settings, encoding="utf-8-sig", newline="\r\n")
+    assert host.run().stdout == clean != ""
+
+
+@pytest.mark.parametrize(
+    ("options", "running", "warned"),
+    [
+        ("", "", False),
+        ("dom0-iommu=strict", "", True),
+        ("x dom0-iommu=map-inclusive,strict=1 y", "", True),
+        ("dom0-iommu=no-strict", "", False),
+        ("dom0-iommu=strict=0", "", False),
+        ("dom0-iommu=strict", "dom0-iommu=strict", False),
+    ],
+)
+def test_strict_mode_is_warned_of_until_it_has_booted(host, options, running, warned):
+    host.with_xen().write("etc/default/pibooster", f'PIBOOSTER_CMDLINE_XEN="{options}"')
+    host.program("xl", f"echo placeholder {running}")
+    assert ("grub-reboot pibooster-trial" in host.run().stderr) == warned
+
+
+@pytest.mark.parametrize(("xen", "linux"), [(True, True), (True, False), (False, True)])
+def test_the_previous_entry_takes_what_was_kept_and_else_the_current(host, xen, linux):
+    images = host.with_xen().with_linux().with_previous(xen=xen, linux=linux).images()
+    assert images["pibooster-previous"] == [
+        f"/pibooster/{'previous/' * xen}xen.gz",
+        f"/pibooster/{'previous/' * linux}vmlinuz",
+    ]
+    assert ("pibooster-linux-previous" in images) == linux
+
+
+def test_a_previous_xen_is_not_offered_without_its_toolstack(host):
+    host.with_xen().with_linux().with_previous(linux=False)
+    files.remove(host.root / "usr/lib/xen-4.17")
+    assert "pibooster-previous" not in host.images()

@@ -41,18 +41,19 @@ COMMANDS = {
 EXIT_STATUSES = "exit status: 0 success, 1 failure, 2 bad usage, 130 interrupted"
 
 
-def make_parser(chosen: str | None) -> argparse.ArgumentParser:
-    """A parser that lists every command and knows the arguments of `chosen`."""
+def make_parser(*chosen: str | None) -> argparse.ArgumentParser:
+    """A parser that lists every command and knows the arguments of those `chosen`."""
     parser = argparse.ArgumentParser(
         prog="pibooster", description="Fast page-table management for Xen PV guests.", epilog=EXIT_STATUSES
     )
     parser.add_argument("--version", action="version", version=f"pibooster {__version__}")
+    parser.set_defaults(whole_parser=lambda: make_parser(*COMMANDS))  # for the manual page
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, (module, summary) in COMMANDS.items():
         subparser = subparsers.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
         )
-        if name == chosen:
+        if name in chosen:
             importlib.import_module(module).register(subparser)
     return parser
 

@@ -61,7 +61,7 @@ def make_environment(extra: Mapping[str, str]) -> dict[str, str]:
 
 
 @functools.cache
-def _toolchain() -> str:
+def toolchain() -> str:
     return capture(["gcc", "--version"]).splitlines()[0] + capture(["ld", "--version"]).splitlines()[0]
 
 
@@ -123,7 +123,7 @@ class Builder(abc.ABC):
         patches = self._patches()
         options = self.options()
         source = sources.get(self.project, self.release, self.user_tree)
-        base_key = files.digest(source.key, _toolchain())
+        base_key = files.digest(source.key, toolchain())
         settings = kconfig.render(options) + json.dumps(self.environment(source))
         tree_key = files.digest(base_key, series.patch_hash(patches), settings)
         folder = shelf / files.digest(tree_key, series.patch_hash(extras))

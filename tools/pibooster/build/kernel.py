@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from pibooster.build import files, kconfig, releases
-from pibooster.build.builder import Builder, make_command, make_environment, missing_fixes
+from pibooster.build import files, kconfig, releases, series
+from pibooster.build.builder import Builder, make_command, make_environment, missing_fixes, toolchain
 from pibooster.build.sources import Source
 from pibooster.build.steps import capture
 from pibooster.paths import PACKAGE_DIR
@@ -52,10 +52,13 @@ class LinuxBuilder(Builder):
     }
     tools: ClassVar[Mapping[str, str]] = {"bc": "bc", "lz4": "lz4", "perl": "perl"}
 
-    def __init__(self, variant: str, tree: Path | None, config: Path | None, localversion: str) -> None:
+    def __init__(
+        self, variant: str, tree: Path | None, config: Path | None, localversion: str, unique: bool = False
+    ) -> None:
         super().__init__(variant, releases.LINUX, tree, "-custom" * bool(config) + localversion)
         self._config = config
         self._localversion = localversion
+        self._unique = unique
 
     def _required(self) -> dict[str, str]:
         """The options that must survive Kconfig."""
@@ -73,7 +76,10 @@ class LinuxBuilder(Builder):
         return (kconfig.read(self._config) if self._config else {}) | self._required()
 
     def environment(self, source: Source) -> dict[str, str]:
-        return _ENVIRONMENT
+        if not self._unique:
+            return _ENVIRONMENT
+        inputs = (source.key, toolchain(), series.patch_hash(self._patches()), kconfig.render(self.options()))
+        return _ENVIRONMENT | {"LOCALVERSION": f"-{files.digest(*inputs)[:8]}"}
 
     def gib_needed(self) -> float:
         # A distribution's configuration has thousands of modules.
@@ -104,16 +110,18 @@ def linux(
     source: Path | None = None,
     config: Path | None = None,
     localversion: str | None = None,
+    unique: bool = False,
 ) -> LinuxBuild:
     """Linux, built if the cache has no build from the same inputs.
 
     The variants are stock, patched, and debug (patched, with lockdep and the mm checks). `extra_patches`
     go on top, for tests. `source` is a tree to use instead of Debian's. `config` is a whole .config to
-    use instead of the lab's; `localversion` then defaults to "-pibooster".
+    use instead of the lab's; `localversion` then defaults to "-pibooster". `unique` ends the kernel's
+    release with a digest of its inputs.
     """
     if localversion is None:
         localversion = "-pibooster" if config else ""
-    built = LinuxBuilder(variant, source, config, localversion).build(extra_patches)
+    built = LinuxBuilder(variant, source, config, localversion, unique).build(extra_patches)
     return LinuxBuild(
         image=built.folder / "bzImage",
         vmlinux=built.folder / "vmlinux",

@@ -26,7 +26,9 @@ _GUEST_KERNEL = (
     f"Dom0's /{LINUX} or with its own GRUB's \"PiBooster (Linux only)\" entry."
 )
 _GO_STRICT = (
-    "Optional, to keep devices out of Dom0's page tables: add dom0-iommu=strict to "
+    "Optional, to keep devices out of Dom0's page tables: boot with dom0-iommu=strict. With some firmware "
+    "that stops a disk or the network, so first try `sudo grub-reboot pibooster-trial && sudo reboot`, "
+    "which falls back by itself. Then add it to "
     f"PIBOOSTER_CMDLINE_XEN in /{SETTINGS}, run `sudo update-grub` and boot PiBooster's entry. "
     "The cache then removes what strict mode costs process creation."
 )

@@ -2,19 +2,17 @@
 """`pibooster deb`."""
 
 import argparse
-import os
 import tempfile
-import time
 from pathlib import Path
 
-from pibooster import __version__, build
+from pibooster import build
 from pibooster.build import releases, sources
 from pibooster.build.apt import host_suite
 from pibooster.build.commands import add_source_options, choose_xen_release, source_warning, user_trees
 from pibooster.console import note, warn
 from pibooster.errors import UsageError
 from pibooster.packaging import grub, hypervisor, kernel, kernel_config, tools
-from pibooster.packaging.deb import Package
+from pibooster.packaging.deb import SourcePackage
 from pibooster.paths import cache_dir, output_dir
 from pibooster.resources import require_tools
 
@@ -27,8 +25,8 @@ Make Debian packages of the patched and the counters-only Xen, the patched kerne
 and this command. They install beside Debian's Xen and kernel, and leave GRUB's default entry alone.
 Nothing is installed on this machine."""
 _EPILOG = """\
-A distribution's kernel has thousands of modules, so its first build takes hours of processor time.
-An interrupted build resumes."""
+A distribution's kernel has thousands of modules, so its first build takes hours of processor time,
+unless --local-modules leaves most of them out. An interrupted build resumes."""
 
 
 def register(parser: argparse.ArgumentParser) -> None:
@@ -45,16 +43,20 @@ def register(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also build the same kernel unpatched, for the baseline entry to boot instead of Debian's",
     )
+    parser.add_argument(
+        "--local-modules",
+        nargs="?",
+        type=Path,
+        const=Path("/proc/modules"),
+        metavar="FILE",
+        help="build only Xen's modules and those that are loaded now, or that FILE lists as lsmod does",
+    )
+    parser.add_argument(
+        "--btf", action="store_true", help="keep BTF, for BPF tools; the build needs more time and space"
+    )
     add_source_options(parser, "the one in this machine's Debian")
     parser.add_argument("--out", type=Path, metavar="DIR", help="where the packages go (default: build/deb)")
     parser.set_defaults(run=_run)
-
-
-def _version() -> str:
-    """Rises with every build, so that apt takes a new build for an upgrade whatever has changed."""
-    epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
-    now = time.gmtime(int(epoch) if epoch.isdecimal() else None)
-    return f"{__version__}+{time.strftime('%Y%m%d.%H%M%S', now)}"
 
 
 def _host_xen_release() -> str:
@@ -63,17 +65,51 @@ def _host_xen_release() -> str:
 
 
 def _check(args: argparse.Namespace, parts: list[str]) -> None:
-    if "linux" not in parts and (args.kernel_config or args.baseline_kernel):
-        raise UsageError("--kernel-config and --baseline-kernel need the kernel; add --only linux")
-    if args.baseline_kernel and args.kernel_config == _LAB:
-        raise UsageError("the lab's two kernels have one name and can't both be installed; give a file")
-    require_tools({"dpkg-deb": "dpkg"})
+    if "linux" not in parts and (
+        args.kernel_config or args.baseline_kernel or args.local_modules or args.btf
+    ):
+        raise UsageError(
+            "--kernel-config, --baseline-kernel, --local-modules and --btf need the kernel; add --only linux"
+        )
+    if args.kernel_config == _LAB:
+        if args.baseline_kernel:
+            raise UsageError("the lab's two kernels have one name and can't both be installed; give a file")
+        if args.local_modules or args.btf:
+            raise UsageError("--local-modules and --btf can't change the lab's kernel; give a file")
+    if args.btf:
+        require_tools({"pahole": "pahole"})
 
 
-def _config(chosen: str | None, scratch: Path) -> Path | None:
-    if chosen == _LAB:
-        return None
-    return kernel_config.adapt(Path(chosen) if chosen else kernel_config.running(scratch), scratch)
+def _add_xen(source: SourcePackage, release: str, tree: Path | None) -> list[str | None]:
+    if not tree and build.may_build():
+        sources.refresh("xen", release)
+    patched, counters = (build.xen(variant, release, source=tree) for variant in ("patched", "counters"))
+    hypervisor.add(source, patched, counters, release)
+    return [source_warning(tree, patched)]
+
+
+def _config(args: argparse.Namespace, tree: Path | None, scratch: Path) -> Path | None:
+    """The kernel's configuration, or None for the lab's. Bad input is refused before anything is fetched."""
+    config = modules = None
+    if args.kernel_config != _LAB:
+        given = Path(args.kernel_config) if args.kernel_config else kernel_config.running(scratch)
+        config = kernel_config.adapt(given, scratch, btf=args.btf)
+        modules = kernel_config.loaded_modules(args.local_modules) if args.local_modules else None
+    if not tree and build.may_build():
+        sources.refresh("linux", releases.LINUX)
+    if config and (modules or args.btf):
+        return kernel_config.settle(config, sources.get("linux", releases.LINUX, tree).path, scratch, modules)
+    return config
+
+
+def _add_linux(
+    source: SourcePackage, variant: str, config: Path | None, tree: Path | None
+) -> list[str | None]:
+    name = _LOCAL_VERSIONS[variant] if config else None
+    # The previous kernel keeps its modules beside this one's, so each build needs a name of its own.
+    linux = build.linux(variant, source=tree, config=config, localversion=name, unique=bool(config))
+    kernel.add(source, linux, variant)
+    return [source_warning(tree, linux)]
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -83,34 +119,23 @@ def _run(args: argparse.Namespace) -> int:
     xen_release = choose_xen_release(args.xen_release, trees["xen"], _host_xen_release())
     out = (args.out or output_dir("deb")).absolute()
     out.mkdir(parents=True, exist_ok=True)
-    version = _version()
-    packages: list[Package] = []
     warnings: list[str | None] = []
 
-    with tempfile.TemporaryDirectory(prefix="deb-", dir=cache_dir()) as scratch:
-        stage = Path(scratch)
-        config = _config(args.kernel_config, stage) if "linux" in parts else None
-        for project, release in (("xen", xen_release), ("linux", releases.LINUX)):
-            if project in parts and not trees[project] and build.may_build():
-                sources.refresh(project, release)
+    with tempfile.TemporaryDirectory(prefix="deb-", dir=cache_dir()) as folder:
+        scratch = Path(folder)
+        source = SourcePackage(scratch)
+        # What takes seconds comes first, so that it doesn't fail after hours.
+        config = _config(args, trees["linux"], scratch) if "linux" in parts else None
+        if "tools" in parts:
+            tools.add(source, args.whole_parser())
         if "xen" in parts:
-            patched, counters = (
-                build.xen(variant, xen_release, source=trees["xen"]) for variant in ("patched", "counters")
-            )
-            packages.append(hypervisor.package(patched, counters, xen_release, version, stage))
-            warnings.append(source_warning(trees["xen"], patched))
+            warnings += _add_xen(source, xen_release, trees["xen"])
         if "linux" in parts:
             for variant in ("patched", "stock") if args.baseline_kernel else ("patched",):
-                name = _LOCAL_VERSIONS[variant] if config else None
-                linux = build.linux(variant, source=trees["linux"], config=config, localversion=name)
-                packages += kernel.packages(linux, variant, version, stage)
-                warnings.append(source_warning(trees["linux"], linux))
-        if packages:
-            packages.append(grub.package(version, stage))
-        if "tools" in parts:
-            packages.append(tools.package(version, stage))
-        for package in packages:
-            print(package.write(out), flush=True)
+                warnings += _add_linux(source, variant, config, trees["linux"])
+        if "xen" in parts or "linux" in parts:
+            grub.add(source)
+        print(*source.build(out), sep="\n", flush=True)
 
     note(f"On the Xen host, install them with: sudo apt install {out}/*.deb")
     for message in dict.fromkeys(filter(None, warnings)):

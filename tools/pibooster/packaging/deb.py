@@ -1,24 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A binary package, from a staged tree to its .deb."""
+"""A source package of files that are already built, which debhelper turns into .debs."""
 
+import email.utils
 import hashlib
+import os
 import re
-import textwrap
+import shutil
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from pibooster import __version__
 from pibooster.build import files, releases
 from pibooster.build.steps import run_step
+from pibooster.resources import require_tools
 
-#: Maintainer scripts as KIND.SCRIPT, and the packages' other fixed files.
+#: The source's own files, each package's as KIND.NAME, and the fixed files that the packages ship.
 TEMPLATES = Path(__file__).parent / "debian"
 
-_CONTROL_FILES = {"postinst": 0o755, "prerm": 0o755, "postrm": 0o755, "triggers": 0o644}
-_COPYRIGHT = """\
-PiBooster is free software under the GNU General Public License, version 2, as are
-Xen and Linux, which keep their authors' copyright. The licence is in
-/usr/share/common-licenses/GPL-2.
-"""
+_SOURCE_FILES = ("control", "rules", "changelog", "copyright", "functions.sh")
+_TOOLS = {"dpkg-buildpackage": "dpkg-dev", "dh": "debhelper", "dh_python3": "dh-python", "make": "make"}
 
 
 def template(name: str, values: Mapping[str, str]) -> str:
@@ -26,74 +27,79 @@ def template(name: str, values: Mapping[str, str]) -> str:
     return re.sub(r"@([A-Z_]+)@", lambda match: values[match[1]], (TEMPLATES / name).read_text())
 
 
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 class Package:
-    """Put files under `root`, then call write()."""
+    """The files of a binary package, under `root`."""
 
-    def __init__(self, name: str, version: str, stage: Path, *, architecture: str = "amd64") -> None:
-        self.name = name
-        self.version = version
-        self.root = stage / name
-        self._fields = {
-            "Package": name,
-            "Source": "pibooster",
-            "Version": version,
-            "Architecture": architecture,
-            "Maintainer": releases.AUTHOR,
-            "Section": "kernel",
-            "Priority": "optional",
-        }
-        self.add(f"usr/share/doc/{name}/copyright", _COPYRIGHT)
-
-    def describe(self, summary: str, details: str, **fields: str) -> None:
-        """Set the description and further control fields, with "_" for "-" in their names."""
-        self._fields |= {name.replace("_", "-"): value for name, value in fields.items()}
-        self._fields["Description"] = "\n ".join([summary, *textwrap.wrap(details, 78)])
+    def __init__(self, root: Path) -> None:
+        self.root = root
 
     def add(self, path: str, content: str | bytes, mode: int = 0o644) -> None:
         file = self._place(path)
         file.write_bytes(content.encode() if isinstance(content, str) else content)
         file.chmod(mode)
 
+    def add_units(self, name: str) -> None:
+        """Add a systemd timer and its service."""
+        for unit in (f"{name}.timer", f"{name}.service"):
+            self.add(f"lib/systemd/system/{unit}", template(unit, {}))
+
     def link(self, path: str, target: str) -> None:
         self._place(path).symlink_to(target)
-
-    def add_scripts(self, kind: str, **values: str) -> None:
-        """Add the maintainer scripts and triggers that TEMPLATES has for this kind of package."""
-        for name, mode in _CONTROL_FILES.items():
-            if (TEMPLATES / f"{kind}.{name}").exists():
-                self.add(f"DEBIAN/{name}", template(f"{kind}.{name}", values), mode)
 
     def _place(self, path: str) -> Path:
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         return self.root / path
 
-    def write(self, out: Path) -> Path:
-        """Make the .deb in `out`. It replaces the package's older ones, so `*.deb` stays installable."""
-        self._add_control()
-        for path in (self.root, *self.root.rglob("*")):  # whatever the builder's umask was
-            if not path.is_symlink():
-                path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
-        deb = out / f"{self.name}_{self.version}_{self._fields['Architecture']}.deb"
-        with files.replacing(deb) as partial:
-            argv = ["dpkg-deb", "--root-owner-group", "-Zzstd", "-z9", "--build", str(self.root)]
-            run_step(f"Packing {self.name}", [*argv, partial], log=self.root.parent / "pack.log")
-        for older in set(out.glob(f"{self.name}_*_*.deb")) - {deb}:
-            older.unlink()
-        return deb
 
-    def _add_control(self) -> None:
-        shipped = {
-            path.relative_to(self.root): path
-            for path in sorted(self.root.rglob("*"))
-            if path.is_file() and not path.is_symlink() and path.parent != self.root / "DEBIAN"
-        }
-        sums = (
-            f"{hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest()}  {name}\n"
-            for name, path in shipped.items()
-        )
-        self.add("DEBIAN/md5sums", "".join(sums))
-        if settings := [f"/{name}\n" for name in shipped if name.parts[0] == "etc"]:
-            self.add("DEBIAN/conffiles", "".join(settings))
-        kib = sum(-(-path.stat().st_size // 1024) for path in shipped.values())
-        fields = self._fields | {"Installed-Size": str(kib)}
-        self.add("DEBIAN/control", "".join(f"{name}: {value}\n" for name, value in fields.items()))
+class SourcePackage:
+    """Call package() for each binary package and fill it, then call build(). All work is in `scratch`."""
+
+    def __init__(self, scratch: Path) -> None:
+        require_tools(_TOOLS)
+        epoch = os.environ.get("SOURCE_DATE_EPOCH", "")
+        now = int(epoch) if epoch.isdecimal() else time.time()
+        #: Rises with every build, so that apt takes a new build for an upgrade whatever has changed.
+        self.version = f"{__version__}+{time.strftime('%Y%m%d.%H%M%S', time.gmtime(now))}"
+        self._top = scratch / "pibooster"
+        self._debian = self._top / "debian"
+        self._names: list[str] = []
+        values = {"VERSION": self.version, "AUTHOR": releases.AUTHOR, "DATE": email.utils.formatdate(now)}
+        for name in _SOURCE_FILES:
+            files.write(self._debian / name, template(name, values))
+        files.write(self._debian / "source/format", "3.0 (native)\n")
+        (self._debian / "rules").chmod(0o755)
+
+    def package(self, name: str, kind: str, **values: str) -> Package:
+        """Start a package, with the control paragraph, scripts and triggers that TEMPLATES has for `kind`."""
+        for path in TEMPLATES.glob(f"{kind}.*"):
+            text = template(path.name, {"PACKAGE": name, **values})
+            if path.suffix == ".control":
+                with (self._debian / "control").open("a") as control:
+                    control.write(f"\n{text}")
+            else:
+                files.write(self._debian / f"{name}{path.suffix}", text)
+        files.write(self._debian / f"{name}.install", f"files/{name}/* /\n")
+        self._names.append(name)
+        return Package(self._top / "files" / name)
+
+    def build(self, out: Path) -> list[Path]:
+        """Make the .debs in `out`. Each replaces its older versions, so `*.deb` stays installable."""
+        # Debian's own Perl and Python, and none of the caller's DEB_BUILD_OPTIONS.
+        env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8", "HOME": str(self._top.parent)}
+        argv = ["dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean", "--check-builddeps"]
+        log = out / "packaging.log"
+        run_step(f"Packing {', '.join(self._names)}", argv, log=log, cwd=self._top, env=env)
+        log.unlink()
+        made = []
+        for name in self._names:
+            (deb,) = self._top.parent.glob(f"{name}_*.deb")
+            with files.replacing(out / deb.name) as partial:
+                shutil.move(deb, partial)
+            for older in set(out.glob(f"{name}_*_*.deb")) - {out / deb.name}:
+                older.unlink()
+            made.append(out / deb.name)
+        return made
