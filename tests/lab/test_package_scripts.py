@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The packages under lintian, and their scripts under dpkg and DKMS, in a chroot of the disk image."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +23,7 @@ pytestmark = pytest.mark.slow
 #: It sees no disk, and /proc/cmdline is the chroot's file /cmdline.
 _ENTER = """
 for name in null zero urandom; do touch dev/$name; mount --bind /dev/$name dev/$name; done
+ln -sfn /proc/self/fd dev/fd
 mount -t proc proc proc
 mount --bind cmdline proc/cmdline
 exec env -i PATH=/usr/local/sbin:/usr/sbin:/usr/bin LANG=C.UTF-8 chroot . sh -ec "$0" 2>&1
@@ -45,9 +45,9 @@ class Chroot:
         self.sh("rm -f /run/pibooster*")
 
     def state(self) -> tuple[str, str, list[str]]:
-        """The current kernel, the previous one if any, and the releases that have modules.
+        """The current kernel, the previous one if any, and the kernels that have modules.
 
-        Each image holds its release, and the hypervisors must match the kernels.
+        Each image holds its name, and the hypervisors must match the kernels.
         """
         kernels = []
         for folder in (self.root / "boot/pibooster", self.root / "boot/pibooster/previous"):
@@ -55,15 +55,16 @@ class Chroot:
             if kernels[-1]:
                 assert capture(["zcat", folder / "xen.gz"]) == kernels[-1]
                 assert (folder / "initrd.img").read_text() == f"kernel/{kernels[-1]}.ko:\n"
-                self.sh(f"modprobe --dry-run --set-version {kernels[-1]} {kernels[-1]}")
+                self.sh(f"modprobe --dry-run --set-version 1.0-{kernels[-1]} {kernels[-1]}")
         names = [path.name for path in (self.root / "usr/lib/modules").iterdir()]
-        return kernels[0], kernels[1], sorted(name for name in names if "amd64" not in name)
+        return kernels[0], kernels[1], sorted(name.removeprefix("1.0-") for name in names if "amd64" not in name)
 
 
-def _stand_ins(out: Path, release: str, xen_release: str, scratch: Path) -> None:
-    """Packages whose images hold `release`, and whose kernel has a module of that name."""
+def _stand_ins(out: Path, name: str, xen_release: str, scratch: Path) -> None:
+    """Packages whose images hold `name`, and whose kernel has a module of that name."""
+    release = f"1.0-{name}"
     image, config = scratch / "image", scratch / "config"
-    files.write(image, release)
+    files.write(image, name)
     files.write(config, "CONFIG_XEN_DOM0=y\n")
     source = SourcePackage(scratch)
     xen = XenBuild(image, image, "4.99", "", None, config, "4.99")
@@ -71,7 +72,7 @@ def _stand_ins(out: Path, release: str, xen_release: str, scratch: Path) -> None
     package = kernel.add(
         source, LinuxBuild(image, image, scratch, "6.12", "", config, release, ""), "patched"
     )
-    package.add(f"usr/lib/modules/{release}/kernel/{release}.ko", "")
+    package.add(f"usr/lib/modules/{release}/kernel/{name}.ko", "")
     grub.add(source)
     out.mkdir(parents=True)
     source.build(out)
@@ -81,8 +82,8 @@ def _stand_ins(out: Path, release: str, xen_release: str, scratch: Path) -> None
 def prepared(tmp_path_factory: pytest.TempPathFactory, xen_release: str) -> Iterator[Chroot]:
     root = tmp_path_factory.mktemp("chroot")
     disk_image.unpack_to(root, xen_release)
-    for release in "abc":
-        _stand_ins(root / "debs" / release, release, xen_release, tmp_path_factory.mktemp(release))
+    for name in "abc":
+        _stand_ins(root / "debs" / name, name, xen_release, tmp_path_factory.mktemp(name))
     host_packages.current(root / "debs/lab", xen_release)
     files.write(root / "usr/local/sbin/mkinitramfs", _MKINITRAMFS)
     (root / "usr/local/sbin/mkinitramfs").chmod(0o755)
@@ -107,14 +108,15 @@ def test_lintian_objects_only_to_the_placeholder_address(tmp_path, xen_release):
     options = ["--kernel-config=lab", f"--xen-release={xen_release}", f"--out={tmp_path}"]
     debs = capture([sys.executable, "-m", "pibooster", "deb", *options]).splitlines()
     assert len(debs) == 5
-    printed = subprocess.run(["lintian", *debs], capture_output=True, text=True).stdout
-    errors = set(re.findall(r"^E: \S+ (\S+)", printed, re.MULTILINE))
-    assert errors == {"bogus-mail-host", "bogus-mail-host-in-debian-changelog"}, printed
+    placeholder = "--suppress-tags=bogus-mail-host,bogus-mail-host-in-debian-changelog"
+    done = subprocess.run(["lintian", "--fail-on=error", placeholder, *debs], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_each_upgrade_keeps_what_was_booted_before_it(chroot):
     chroot.sh("dpkg -i /debs/a/*")
     assert chroot.state() == ("a", "", ["a"])
+    assert chroot.sh("dpkg-query -W -f '${PiBooster-Source-Version}' pibooster-linux") == "6.12"
     chroot.sh("dpkg -i /debs/b/*")
     assert chroot.state() == ("b", "a", ["a", "b"])
     assert not (chroot.root / "boot/pibooster/previous/linux.options").exists()
@@ -139,7 +141,7 @@ def test_a_kernel_that_never_ran_or_was_fled_from_does_not_displace_the_previous
 
 def test_an_upgrade_that_fails_keeps_the_previous_and_can_be_finished(chroot):
     chroot.sh("dpkg -i /debs/a/*; touch /boot-is-full; ! dpkg -i /debs/b/*")
-    chroot.sh("test ! -e /boot/pibooster/initrd.img; modprobe --dry-run --set-version a a")
+    chroot.sh("test ! -e /boot/pibooster/initrd.img; modprobe --dry-run --set-version 1.0-a a")
     chroot.sh("rm /boot-is-full; dpkg --configure -a")
     assert chroot.state() == ("b", "a", ["a", "b"])
 

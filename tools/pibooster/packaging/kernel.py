@@ -46,5 +46,7 @@ def _stage_from_tree(build: LinuxBuild, image: Package, headers: Package) -> Non
         script = ["scripts/package/install-extmod-build", str(headers.root / source)]
         kernel_make(tree, f"KBUILD_RUN_COMMAND={shlex.join(script)}", "run-command")
     (image.root / modules / "build").unlink(missing_ok=True)
+    for ignored in list(headers.root.rglob(".gitignore")):
+        ignored.unlink()
     headers.add(f"{source}/.config", build.config.read_bytes())
     headers.link(f"{modules}/build", f"/{source}")
