@@ -57,7 +57,11 @@ class Chroot:
                 assert (folder / "initrd.img").read_text() == f"kernel/{kernels[-1]}.ko:\n"
                 self.sh(f"modprobe --dry-run --set-version 1.0-{kernels[-1]} {kernels[-1]}")
         names = [path.name for path in (self.root / "usr/lib/modules").iterdir()]
-        return kernels[0], kernels[1], sorted(name.removeprefix("1.0-") for name in names if "amd64" not in name)
+        return (
+            kernels[0],
+            kernels[1],
+            sorted(name.removeprefix("1.0-") for name in names if "amd64" not in name),
+        )
 
 
 def _stand_ins(out: Path, name: str, xen_release: str, scratch: Path) -> None:
@@ -144,6 +148,19 @@ def test_an_upgrade_that_fails_keeps_the_previous_and_can_be_finished(chroot):
     chroot.sh("test ! -e /boot/pibooster/initrd.img; modprobe --dry-run --set-version 1.0-a a")
     chroot.sh("rm /boot-is-full; dpkg --configure -a")
     assert chroot.state() == ("b", "a", ["a", "b"])
+
+
+def test_an_upgrade_from_the_first_release_keeps_its_kernel_and_the_settings(chroot, xen_release):
+    host_packages.first(chroot.root / "debs/first", xen_release)
+    chroot.sh("dpkg -i /debs/first/*; echo PIBOOSTER_DEFAULT=yes >>/etc/default/pibooster")
+    boot, settings = chroot.root / "boot/pibooster", chroot.root / "etc/default/pibooster"
+    before = {name: (boot / name).read_bytes() for name in ("xen.gz", "vmlinuz", "initrd.img")}
+    chroot.sh("dpkg -i /debs/lab/*")
+    assert before == {name: (boot / "previous" / name).read_bytes() for name in before}
+    assert (boot / "previous/linux.options").read_text() == "xen_pv_fastpath=off\n"
+    assert settings.read_text().endswith("PIBOOSTER_DEFAULT=yes\n")
+    chroot.sh(f"modprobe --dry-run --set-version {host_packages.first_kernel_release()} hello")
+    chroot.sh("pibooster --version")
 
 
 @pytest.mark.parametrize("headers_later", [False, True])
