@@ -63,6 +63,7 @@ def test_a_folder_and_a_script_get_an_answer(host, capsys):
 
     assert out.startswith("With the cache on, `cd 'my project' && ./job.sh` causes 99 % fewer IOTLB flushes")
     assert "page-table changes 100 1 0.010× [0.010, 0.010]" in " ".join(out.split())
+    assert "grants" not in out
     assert "[6/6]" in err
     assert "cannot bring back absent: there is no such file" in err
     assert host.groups() == ["baseline", "patched", "patched", "baseline", "baseline", "patched"]

@@ -10,9 +10,11 @@ from pibooster_bench.suites import (
     cache_scaling,
     compile,
     debian_cpu,
+    domains,
     fio,
     flush_rate,
     forkcost,
+    guest_io,
     lmbench,
     netperf,
     saturation,
@@ -27,9 +29,10 @@ _MACRO = tuple(
     for module in (lmbench, appel_li, debian_cpu, spec, netperf, fio, web, compile, virtual_io)
     for suite in module.SUITES
 )
+_STRICT = (*guest_io.SUITES, *domains.SUITES)
 
 CATALOG: dict[str, Suite] = {
-    suite.name: suite for suite in (*_MICRO, *_MACRO, *forkcost.SUITES, *cache_scaling.SUITES)
+    suite.name: suite for suite in (*_MICRO, *_MACRO, *_STRICT, *forkcost.SUITES, *cache_scaling.SUITES)
 }
 
 #: Names that stand for several suites.
@@ -37,4 +40,5 @@ SETS: dict[str, tuple[str, ...]] = {
     "micro": tuple(suite.name for suite in _MICRO if not suite.platform.icount),
     "macro": tuple(suite.name for suite in _MACRO if not suite.platform.icount),
     "instructions": tuple(suite.name for suite in (*_MICRO, *_MACRO) if suite.platform.icount),
+    "strict": tuple(suite.name for suite in _STRICT),
 }

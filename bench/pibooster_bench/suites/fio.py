@@ -19,13 +19,12 @@ _SIZE = "64m"
 FIXED_WORK = {"ios": Setting(1000, 4000, "I/Os in each case")}
 
 
-def command(program: str, disk: str, pattern: str, block: str = "") -> list[str]:
+def command(program: str, disk: str, pattern: str) -> list[str]:
     """fio's arguments for one access pattern, without a limit on its length."""
     filename = disk.replace(":", r"\:")  # fio's separator between files
-    block = block or ("4k" if pattern in _RANDOM else "32k")
     return [
         *(program, f"--name={pattern}", f"--filename={filename}", f"--rw={pattern}", f"--size={_SIZE}"),
-        *(f"--bs={block}", "--direct=1", "--ioengine=libaio", "--iodepth=8"),
+        *(f"--bs={'4k' if pattern in _RANDOM else '32k'}", "--direct=1", "--ioengine=libaio", "--iodepth=8"),
         # fio would otherwise calibrate a clock and fork, both of which cost more than a short run.
         *("--thread", "--max-jobs=1", "--clocksource=clock_gettime", "--disk_util=0", "--output-format=json"),
     ]
