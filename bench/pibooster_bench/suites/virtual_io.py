@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""What a strict Dom0 costs its guests: it flushes whenever a backend unmaps a grant, cache or not."""
+"""A DomU's virtual disk and network, as the guest sees them, and Dom0's flushes meanwhile."""
 
 from __future__ import annotations
 
@@ -27,7 +27,12 @@ _TIMED, _COUNTED = with_instruction_twin(
         groups=(RELAXED, Group.BASELINE, Group.PATCHED),
         domains=("domu",),
         platform=Platform(virtual_io=True),
-        settings={"seconds": Setting(1, 30, "length of each case"), **ROUNDS},
+        settings={
+            "seconds": Setting(1, 30, "length of each case"),
+            **ROUNDS,
+            # In a first round, QEMU translates the back ends' code, and they map their persistent grants.
+            "warmups": replace(ROUNDS["warmups"], quick=1),
+        },
         uses=("disk", "peer"),
         excludes=lambda key: None if key.domain == "domu" else "only a DomU has virtual devices",
     ),
