@@ -14,7 +14,7 @@ from pathlib import Path
 from frametest import SYSFS
 
 from pibooster.lab import NIC_INTERFACES, SCRATCH_DISK, Domain, Lab, guest_program
-from pibooster.target import Job, Result
+from pibooster.target import CommandError, Job, Result
 from waiting import wait_until
 
 #: The patched kernel under test. "debug" adds lockdep, DEBUG_VM and PAGE_TABLE_CHECK.
@@ -35,6 +35,7 @@ _SOURCES = Path(__file__).parents[1] / "guest"
 SPARED_BY_OOM = "echo -1000 > /proc/self/oom_score_adj && exec"
 #: Makes e1000 receive into whole pages. See life_nic.c.
 _JUMBO_MTU = 16000
+_DEVICE_COUNTERS = ("/proc/net/dev", "/proc/interrupts")
 _serial = itertools.count()
 
 
@@ -113,7 +114,12 @@ class Subject:
         return self._sweep(NIC, "sweep")
 
     def _sweep(self, *argv: str) -> int:
-        checked = int(self.target.run(argv, timeout=900).stdout)
+        try:
+            checked = int(self.target.run(argv, timeout=900).stdout)
+        except CommandError as error:
+            # They tell a lost interrupt or a dropped frame from lost DMA.
+            error.add_note("\n".join(map(self.read, _DEVICE_COUNTERS)))
+            raise
         assert checked, "no free memory to check"
         return checked
 

@@ -38,6 +38,7 @@ def assert_device_works(guest: Subject, load, *, saving: bool = True) -> None:
         guest.sweep(nvme)
 
 
+@pytest.mark.slow
 def test_attaching_and_detaching_with_a_warm_cache(guest):
     """Pages were marked before the device came, and some are unmarked while it is away."""
     with busy(guest, sweep=False) as load:
@@ -47,12 +48,12 @@ def test_attaching_and_detaching_with_a_warm_cache(guest):
             assert_device_works(guest, load)
 
 
-@pytest.mark.parametrize("times", [1, pytest.param(4, marks=pytest.mark.slow)])
-def test_save_and_restore(guest, times):
+@pytest.mark.slow
+def test_save_and_restore(guest):
     """Each restore lands on other frames, none of them marked."""
     with busy(guest, sweep=False) as load:
         guest.fill_cache(FULL)
-        for _ in range(times):
+        for _ in range(4):
             events.save_and_restore(guest)
             load.advance()
         assert_device_works(guest, load)

@@ -53,7 +53,7 @@ class TestOneBoot:
         """When unmovable pageblocks are used up, a table claims the next one, as it would on stock."""
         with tracing(domain, "mm_page_alloc_extfrag", stacks=True) as thefts:
             domain.fill_cache(4096)
-        ours = [theft for theft in thefts if "xen_ptcache_alloc" in theft and "xas_" not in theft]
+        ours = [theft for theft in thefts if "pte_alloc_one" in theft and "xas_" not in theft]
         assert ours, "there was no need to steal"
         assert not [theft for theft in ours if re.search("refill|xen_marks|alloc_order=[1-9]", theft)]
 
