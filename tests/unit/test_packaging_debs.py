@@ -89,6 +89,13 @@ def test_files_are_roots_and_readable_whatever_the_umask(out):
     }
 
 
+def test_the_trials_timer_is_shipped_and_no_script_starts_it(out):
+    (deb,) = out.glob("pibooster-grub_*")
+    units = re.findall(r"lib/systemd/system/(\S+)", capture(["dpkg-deb", "--contents", deb]))
+    assert units == ["pibooster-trial.service", "pibooster-trial.timer"]
+    assert "systemd" not in capture(["dpkg-deb", "--info", deb, "postinst"])
+
+
 def test_the_manual_and_the_completion_know_every_commands_options():
     parser = cli.make_parser(*cli.COMMANDS)
     page = manual.page(parser).replace("\\-", "-")

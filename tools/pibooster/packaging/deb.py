@@ -42,11 +42,6 @@ class Package:
         file.write_bytes(content.encode() if isinstance(content, str) else content)
         file.chmod(mode)
 
-    def add_units(self, name: str) -> None:
-        """Add a systemd timer and its service."""
-        for unit in (f"{name}.timer", f"{name}.service"):
-            self.add(f"lib/systemd/system/{unit}", template(unit, {}))
-
     def link(self, path: str, target: str) -> None:
         self._place(path).symlink_to(target)
 
@@ -74,14 +69,14 @@ class SourcePackage:
         (self._debian / "rules").chmod(0o755)
 
     def package(self, name: str, kind: str, **values: str) -> Package:
-        """Start a package, with the control paragraph, scripts and triggers that TEMPLATES has for `kind`."""
+        """Start a package, with the control paragraph, scripts and units that TEMPLATES has for `kind`."""
         for path in TEMPLATES.glob(f"{kind}.*"):
             text = template(path.name, {"PACKAGE": name, **values})
             if path.suffix == ".control":
                 with (self._debian / "control").open("a") as control:
                     control.write(f"\n{text}")
             else:
-                files.write(self._debian / f"{name}{path.suffix}", text)
+                files.write(self._debian / f"{name}{path.name.removeprefix(kind)}", text)
         files.write(self._debian / f"{name}.install", f"files/{name}/* /\n")
         self._names.append(name)
         return Package(self._top / "files" / name)

@@ -12,4 +12,6 @@ def add(source: SourcePackage) -> None:
     # Last, so that no other entry's number changes. A link, so that it doesn't outlive removal.
     deb.link("etc/grub.d/90_pibooster", f"/{_SCRIPT}")
     deb.add("usr/share/pibooster/settings", template("settings", {}))
-    deb.add_units("pibooster-trial")
+    # Not through dh_installsystemd, whose scripts would start them.
+    for unit in ("pibooster-trial.timer", "pibooster-trial.service"):
+        deb.add(f"usr/lib/systemd/system/{unit}", template(unit, {}))

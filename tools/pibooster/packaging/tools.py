@@ -25,4 +25,3 @@ def add(source: SourcePackage, parser: argparse.ArgumentParser) -> None:
     deb.add("usr/bin/pibooster", template("pibooster", {}), 0o755)
     deb.add("usr/share/man/man1/pibooster.1", manual.page(parser))
     deb.add("usr/share/bash-completion/completions/pibooster", manual.completion(parser))
-    deb.add_units("pibooster-prometheus")
