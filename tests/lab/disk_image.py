@@ -39,7 +39,7 @@ _PACKAGES = (
     *("grub2-common", "grub-pc-bin", "grub-efi-amd64-bin", "dosfstools"),
     # Guests' boot loaders, DKMS, and what a root can be on.
     *("grub-xen-bin", "grub-xen-host", "dkms", "gcc", "libc6-dev", "libelf1"),
-    *("fdisk", "lvm2", "mdadm", "cryptsetup-bin", "btrfs-progs", "zfs-fuse"),
+    *("fdisk", "e2fsprogs", "lvm2", "mdadm", "cryptsetup-bin", "btrfs-progs", "zfs-fuse"),
     # What PiBooster's packages depend on, because the machine has no network.
     *("libxenhypfs1", "python3", "python3-tqdm", "python3-websocket"),
 )

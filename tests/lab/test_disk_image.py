@@ -37,7 +37,10 @@ GUEST = (
 
 
 #: Guests' boot loaders. Dom0's PV GRUB hands over to the guest's own, which has no module built in.
-LOADERS = {"pygrub": 'bootloader="pygrub"', "pvgrub": 'kernel="/usr/lib/grub-xen/grub-x86_64-xen.bin"'}
+LOADERS = {
+    "pygrub": 'bootloader="pygrub"\nbootloader_args=["--quiet"]',
+    "pvgrub": 'kernel="/usr/lib/grub-xen/grub-x86_64-xen.bin"',
+}
 METRICS = "/var/lib/prometheus/node-exporter/pibooster.prom"
 
 

@@ -62,12 +62,14 @@ class Host:
         self.write(f"usr/share/pibooster/linux{suffix}.config", config)
         return self
 
-    def run(self, **variables):
+    def run(self, stdout=subprocess.PIPE, **variables):
         env = {"PATH": f"{self.root}/bin:{os.defpath}"}
         env |= {"PIBOOSTER_ROOT": str(self.root), "pkgdatadir": str(self.root)}
         env |= {"GRUB_DEVICE": "/dev/root-disk", "GRUB_DEVICE_UUID": "1234", "GRUB_DEVICE_BOOT": "/dev/boot"}
         argv = ["sh", TEMPLATES / "grub-entries"]
-        return subprocess.run(argv, env=env | variables, capture_output=True, text=True, check=True)
+        return subprocess.run(
+            argv, env=env | variables, stdout=stdout, stderr=subprocess.PIPE, text=True, check=True
+        )
 
     def images(self):
         """Each entry's id, and the hypervisor and kernel that it loads."""
@@ -144,8 +146,6 @@ def test_only_the_setting_changes_the_default(host, value):
     done = host.run(GRUB_SAVEDEFAULT="true")
     assert "savedefault" not in done.stdout
     assert ("\tdefault=pibooster\n" in done.stdout) == (value == "yes")
-    # All that pygrub sees. It knows titles only.
-    assert re.findall(r"set default=(.*)", done.stdout) == ['"PiBooster (Linux only)"'] * (value == "yes")
     assert ("must be yes or no" in done.stderr) == (value == "maybe")
 
 
@@ -165,6 +165,17 @@ def test_what_cannot_be_made_is_a_warning_and_no_entry(host, settings, variables
     done = host.run(**variables)
     assert done.stdout == ""
     assert "PiBooster's entries are left out" in done.stderr
+
+
+def test_pygrub_gets_the_number_of_the_entry_without_xen(host):
+    host.with_xen().with_linux().write("etc/default/pibooster", "PIBOOSTER_DEFAULT=yes")
+    host.write("grub.cfg", "menuentry 'a' --id a {\n}\nsubmenu 'b' {\n\tmenuentry \"c\" {\n\t}\n}\n")
+    with (host.root / "grub.cfg").open("a") as menu:
+        host.run(stdout=menu)
+    text = (host.root / "grub.cfg").read_text()
+    (number,) = re.findall(r"set default=(.*)", text)
+    assert re.findall(r"menuentry (.*)", text)[int(number)].endswith("--id pibooster-linux {")
+    assert re.findall(r"^\s*set .*=.*=", text, re.MULTILINE) == [], "pygrub can't parse that"
 
 
 def test_settings_saved_on_windows_mean_the_same(host):
