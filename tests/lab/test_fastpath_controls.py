@@ -15,6 +15,7 @@ from test_fastpath import WORK, install, lost_writes
 
 from pibooster import build
 from pibooster.lab import Lab, LabCrashError
+from waiting import wait_until
 
 REFUSED = r"multicall\(s\) failed"
 BAD_ACCOUNTS = "Bad rss-counter|Bad page"
@@ -100,17 +101,19 @@ class TestFaultsThatHarmOneProcess:
         (Fault.DROP_FROM_GROUP, "tables dense 1", REFUSED),
         (Fault.LOSE_DIRECT_STORE, "cow 8", "the child's page"),
         (Fault.APPEND_ACROSS_A_GAP, "holes 4", f"page \\d+ holds|{BAD_ACCOUNTS}"),
-        (Fault.REFUSE_AND_CARRY_ON, "cow 8", f"the (child|parent)'s page|{BAD_ACCOUNTS}"),
+        (Fault.REFUSE_AND_CARRY_ON, "cow 8", "the (child|parent)'s page|a child ended with"),
     ],
     ids=lambda value: value.name if isinstance(value, Fault) else "",
 )
 def test_a_fault_that_harms_the_kernel_is_noticed(boot, fault: Fault, command: str, sign: str) -> None:
     lab = breakable(boot)
     lab.expect(".")
-    said = ""
+    job = lab.dom0.start(f"cd {WORK}; for _ in 1 2 3 4 5; do {fault.prefix} ./{command} 2>&1; done")
+
+    def noticed():
+        return re.search(sign, job.output() + lab.serial_log.read_text(errors="replace"))
+
+    # The kernel may hang or die of it.
     with contextlib.suppress(LabCrashError):
-        for _ in range(5):
-            said += run(lab, fault, command).stderr
-            if re.search(sign, said + lab.serial_log.read_text(errors="replace")):
-                break
-    assert re.search(sign, said + lab.serial_log.read_text(errors="replace")), said
+        wait_until("there is a sign, or the program has ended", lambda: noticed() or not job.running())
+    assert noticed(), job.output()

@@ -6,7 +6,6 @@ from __future__ import annotations
 import array
 import contextlib
 import re
-import time
 
 import pytest
 from life import HOG, LINUX, MACHINE, PAGE_KB, WORK, Subject, Worker
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 TRACING = "/sys/kernel/tracing"
 KPF_PGTABLE, KPF_MARKED = 1 << 26, 1 << 42
-IDLE_PAGES, BATCH = 128, 64
+IDLE_PAGES = 128
 #: The cache remembers demand for eleven minutes at most, and looks once a minute.
 FORGETTING = 13 * 60
 
@@ -76,11 +75,11 @@ class TestOneBoot:
         assert refills_for_a_burst() >= 4
         memory = domain.table("/proc/meminfo")
         spare_mib = (memory["MemAvailable"] - memory["MemTotal"] // 8) // 1024
-        hog = Worker.start(domain, f"exec {HOG} memory {spare_mib} {{file}}")
-        wait_until("memory is taken", hog.count)
-        # That puts the low watermark 30 % of memory above the minimum.
+        # That puts the low watermark 30 % above the minimum. Set first, it spreads the hog over all zones.
         domain.write("/proc/sys/vm/watermark_scale_factor", 3000)
+        hog = Worker.start(domain, f"exec {HOG} memory {spare_mib} {{file}}")
         try:
+            wait_until("memory is taken", hog.count)
             assert refills_for_a_burst() == 0
         finally:
             domain.write("/proc/sys/vm/watermark_scale_factor", 10)
@@ -109,20 +108,38 @@ class TestOneBoot:
         assert not poisoned & (pages_with(domain, KPF_MARKED) | pages_with(domain, KPF_PGTABLE))
 
 
-def test_a_wandering_load_stays_warm_and_an_idle_guest_decays(boot):
-    """Two guests share the wait. It is long enough for each to forget how it began."""
-    lab = boot(linux=LINUX, cpus=2, memory_mb=2048)
-    wanderer, idler = (
-        Subject(lab, lab.start_domu(DomuConfig(vcpus=8, memory_mb=384, pci=pci))) for pci in (("nvme",), ())
-    )
-    idler.target.run(f"for c in $(seq 0 7); do taskset -c $c {HOG} tables 1000; done")
-    assert idler.cache("cached_pages") > 4 * IDLE_PAGES
+def uptime(domain):
+    return float(domain.read("/proc/uptime").split()[0])
 
-    wanderer.target.start("while :; do for c in 0 1 2 3 4 5 6 7; do taskset -c $c sleep 0.2; done; done")
-    time.sleep(90)
-    warm = lab.traced_flushes(wanderer.target)
-    assert warm
-    time.sleep(FORGETTING - 90)
 
-    assert lab.traced_flushes(wanderer.target) == warm
-    assert idler.cache("cached_pages") <= IDLE_PAGES + BATCH // 2
+def let_pass(domain, seconds):
+    end = uptime(domain) + seconds
+    wait_until(f"{seconds} s have passed", lambda: uptime(domain) >= end, timeout=3600)
+
+
+class TestEightVcpus:
+    """On the instruction clock: a host that holds a vCPU up delays RCU, and so raises the demand."""
+
+    @pytest.fixture(scope="class")
+    def guest(self, class_boot):
+        lab = class_boot(linux=LINUX, icount=True)
+        return Subject(lab, lab.start_domu(DomuConfig(vcpus=8)))
+
+    def test_a_wandering_load_stays_warm(self, guest):
+        load = guest.target.start(
+            "while :; do for c in 0 1 2 3 4 5 6 7; do taskset -c $c sleep 0.2; done; done"
+        )
+        let_pass(guest, 90)
+        warm, hits = guest.lab.traced_flushes(guest.target), guest.cache("pgd/hits")
+        let_pass(guest, FORGETTING - 90)
+
+        assert guest.lab.traced_flushes(guest.target) == warm
+        assert guest.cache("pgd/hits") > hits + 1000
+        load.stop()
+
+    def test_an_idle_guest_decays(self, guest):
+        guest.target.run(f"for c in $(seq 0 7); do taskset -c $c {HOG} tables 1000; done")
+        wait_until("the tables are back", lambda: guest.cache("cached_pages") > 4 * IDLE_PAGES)
+        let_pass(guest, FORGETTING)
+
+        assert guest.cache("cached_pages") == IDLE_PAGES

@@ -27,7 +27,7 @@ CONTROLS = [
         for level in test_fastpath.LEVELS[1:]
     ),
     (Mistake.WRPROTECT_KEEPS_THE_TYPE, TABLE, WRPROTECT, (), "is still writable"),
-    (Mistake.RUN_IGNORES_A_REFUSAL, TABLE, RUNS, (), "mapped the table writable"),
+    (Mistake.RUN_IGNORES_A_REFUSAL, TABLE, RUNS, (), "a table's entry became writable"),
     (Mistake.INLINE_GET_OMITS_THE_TYPE, TARGET, ENTRIES, (1,), "L1 entry 0 was skipped"),
     (Mistake.INLINE_PUT_KEEPS_THE_TYPE, TARGET, ENTRIES, (1,), "L1 entry 0 was not released"),
     (Mistake.WRITE_ACCESS_WITHOUT_THE_TYPE, TARGET, RUNS, (), "writable without a reference"),
