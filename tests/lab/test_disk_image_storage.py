@@ -32,9 +32,7 @@ LAYOUTS = {
     "zfs-mirror": f"{_ZFS}; zfs create -o mountpoint=$root tank/debian",
 }
 _PREPARE = """
-mkdir /run/grub.d
-cp /etc/grub.d/20_linux_xen /run/grub.d
-mount --bind /run/grub.d /etc/grub.d
+find /etc/grub.d -type f ! -name 20_linux_xen -delete
 {{ echo label: gpt; for i in $(seq {partitions}); do echo size=200M; done; }} | sfdisk -q {disk}
 udevadm settle
 """
