@@ -46,8 +46,8 @@ def xen_command_line(config: LabConfig) -> str:
     words += ["dom0-iommu=strict"] if config.dom0_iommu == "strict" else []
     # On a busy host, credit2 can leave a runnable vCPU waiting for ever beside an idle CPU.
     words += ["sched=credit"] if config.cpus > 1 else []
-    # With AMD-Vi's remapping, Xen 4.17.5 acknowledges the wrong vector of a line that has just moved.
-    words += ["ioapic_ack=old"] if config.iommu == "amd" and config.xen_release == "4.17" else []
+    # With QEMU's AMD-Vi remapping its interrupts, a NIC can fall silent: see docs/lab.md.
+    words += ["iommu=no-intremap"] if config.iommu == "amd" and config.cpus > 1 else []
     words += () if config.mitigations else _NO_XEN_MITIGATIONS
     # With lazy switching, vCPUs get each other's vector registers under QEMU, on stock Xen too.
     words += ["spec-ctrl=eager-fpu"]
