@@ -9,6 +9,7 @@ from pibooster_bench.analysis.dataset import load_folders
 from pibooster_bench.analysis.tables import Table, as_text
 from pibooster_bench.report import targets
 from pibooster_bench.report.data import Data
+from pibooster_bench.report.goals import Outcome
 from pibooster_bench.results import Group
 
 
@@ -30,8 +31,8 @@ def run(args: argparse.Namespace) -> int:
             for index, finding in enumerate(goal.findings(data))
         ]
         counts = Counter(status for status, *_ in rows)
-        tally = ", ".join(f"{counts[status]} {status}" for status in targets.Outcome if counts[status])
+        tally = ", ".join(f"{counts[status]} {status}" for status in Outcome if counts[status])
         texts.append(as_text(Table(f"{title}: {tally}", ("Status", "Target", "Where", "Measured"), rows)))
-        passed &= not required or counts[targets.Outcome.MET] == len(rows)
+        passed &= not required or counts[Outcome.MET] == len(rows)
     print("\n\n".join(texts))
     return 0 if passed else 1

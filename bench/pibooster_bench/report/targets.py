@@ -3,19 +3,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from enum import StrEnum
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from pibooster_bench.analysis import stats
 from pibooster_bench.analysis.compare import Comparison
-from pibooster_bench.analysis.stats import Ratio, Significance, Summary
-from pibooster_bench.analysis.tables import number, ratio_text
+from pibooster_bench.analysis.stats import Significance
+from pibooster_bench.analysis.tables import number
 from pibooster_bench.analysis.timeline import Timeline
 from pibooster_bench.report.data import FORKCOST, MIB, Data, timelines
-from pibooster_bench.results import Better, Group, Kind
-from pibooster_bench.results.groups import NATIVE_PATCHED, SCENARIOS
+from pibooster_bench.report.goals import Figures, Finding, Goal, no_worse
+from pibooster_bench.results import Group, Kind
+from pibooster_bench.results.groups import NATIVE_PATCHED, RELAXED
 from pibooster_bench.suites.catalog import SETS
 
 _REFILL_PAGES = 64
@@ -23,31 +20,22 @@ _IDLE_SECONDS = 12 * 60
 _FULL_MINUTES = 30
 _FLUSH_RATE_GROUPS = (Group.BASELINE, Group.OFF, Group.PRE, Group.DYN)
 
-
-class Outcome(StrEnum):
-    MET = "met"
-    MISSED = "missed"
-    NOT_MEASURED = "not measured"
-
-
-class Finding(NamedTuple):
-    """A target's outcome under one set of conditions. `met` is None if the data can't say."""
-
-    where: str
-    evidence: str
-    met: bool | None
-
-    @property
-    def status(self) -> Outcome:
-        return Outcome.NOT_MEASURED if self.met is None else Outcome.MET if self.met else Outcome.MISSED
-
-
-class Goal(NamedTuple):
-    text: str
-    check: Callable[[Data], Iterable[Finding]]
-
-    def findings(self, data: Data) -> list[Finding]:
-        return list(self.check(data)) or [Finding("", "", None)]
+_FORK, _MEMORY = (Figures(suite, ("strict", RELAXED)) for suite in (FORKCOST, "memcost"))
+_IO, _DOMAINS, _SCALING = map(Figures, ("guest-io-instructions", "domains", "cache-scaling"))
+#: The most instructions that each case may take, as a part of stock's.
+_FORK_LIMITS = {"fork+exit": 0.42, "fork+exec": 0.5, "spawn": 0.5, "fork+sh": 0.65, "fork-64m": 0.24}
+_RANGE_LIMITS = {
+    "mremap": 0.2, "mprotect": 0.45, "munmap": 0.45, "dontneed": 0.45, "touch": 0.75, "rewrite": 0.75,
+}  # fmt: skip
+_STREAMS = [f"send-to-{place}{tso}" for place in ("dom0", "guest", "nic") for tso in ("", "-no-tso")]
+_TRIPS = [f"round-trips-{size}" for size in (100, 700, 1400)]
+_DISK = [f"disk-{direction}{size}" for size in ("", "-4k") for direction in ("write", "read")]
+#: The same for guest I/O, as a part of a stock relaxed Dom0's.
+_IO_LIMITS = {
+    **dict.fromkeys(_STREAMS, 0.85),
+    **dict.fromkeys(_DISK, 1.05),
+    **dict.fromkeys(["receive", *_TRIPS, "small-packets", *(f"persistent-{case}" for case in _DISK)], 1.0),
+}
 
 
 def _steps(data: Data, suite: str, *groups: str) -> Iterator[tuple[str, Timeline]]:
@@ -119,11 +107,6 @@ def _idle(data: Data) -> Iterator[Finding]:
             yield Finding(where, f"{size / MIB:.2f} MiB, from {points[0][1] / MIB:.2f}", size <= MIB)
 
 
-def _no_worse(where: str, ratio: Ratio, remark: str = "") -> Finding:
-    met = None if ratio.verdict is Significance.UNTESTED else ratio.verdict is not Significance.WORSE
-    return Finding(where, f"{ratio_text(ratio)}, {ratio.verdict}{remark}", met)
-
-
 def _instructions(data: Data) -> Iterator[Finding]:
     uncounted = dict.fromkeys(SETS["instructions"])
     for comparison in data.comparisons:
@@ -136,7 +119,7 @@ def _instructions(data: Data) -> Iterator[Finding]:
                 and ratio.value
             ]
             remark = f"; worse alone: {', '.join(worse)}" if worse else ""
-            yield _no_worse(comparison.experiment.title, mean, remark)
+            yield no_worse(comparison.experiment.title, mean, remark)
             uncounted.pop(comparison.experiment.suite, None)
     if uncounted:
         yield Finding(", ".join(uncounted), "", None)
@@ -146,54 +129,17 @@ def _fork_comparisons(data: Data) -> list[Comparison]:
     return [c for c in data.of(FORKCOST) if Group.PATCHED in c.experiment.groups]
 
 
-def _fork_limit(metric: str, over: str, limit: float, data: Data) -> Iterator[Finding]:
-    """Judged by the ratio itself. Dom0 needs a finding in both of its modes."""
-    found = {}
-    for comparison in _fork_comparisons(data):
-        row, experiment = comparison.row(metric), comparison.experiment
-        if (ratio := row and row.ratio(Group.PATCHED, over)) and ratio.value is not None:
-            low, high = ratio.interval or (ratio.value, ratio.value)
-            remark = (
-                ", one sample"
-                if ratio.verdict is Significance.UNTESTED
-                else ", within noise" * (low <= limit < high)
-            )
-            finding = Finding(experiment.conditions, ratio_text(ratio) + remark, ratio.value <= limit)
-            found[experiment.domain, experiment.scenario] = finding
-    for scenario in SCENARIOS:
-        if found and "+" not in scenario:
-            found.setdefault(("dom0", scenario), Finding(f"Dom0, {scenario}", "", None))
-    return (found[place] for place in sorted(found))
-
-
-def _per_page(data: Data) -> Iterator[Finding]:
-    for comparison in _fork_comparisons(data):
-        small, large = (
-            row and row.summaries.get(Group.PATCHED)
-            for row in (comparison.row(f"fork-{mib}m.instructions") for mib in (64, 640))
-        )
-        if small and large:
-            error = None if large.squared_error is None else large.squared_error / 100
-            ratio = stats.ratio(small, Summary(large.count, large.mean / 10, error), Better.LOWER)
-            yield _no_worse(comparison.experiment.conditions, ratio)
-
-
 def _dense(data: Data) -> Iterator[Finding]:
     for comparison in _fork_comparisons(data):
         if (row := comparison.row("dense.instructions")) and Group.PATCHED in row.ratios:
-            yield _no_worse(comparison.experiment.conditions, row.ratios[Group.PATCHED])
+            yield no_worse(comparison.experiment.conditions, row.ratios[Group.PATCHED])
 
 
 def _native(data: Data) -> Iterator[Finding]:
     # Native groups belong to every scenario, so one comparison has them all.
     for comparison in data.of(FORKCOST)[:1]:
         if mean := comparison.geometric_mean(Kind.INSTRUCTIONS, NATIVE_PATCHED, Group.NATIVE):
-            yield _no_worse("no Xen", mean)
-
-
-def _limit(text: str, metric: str, limit: float, over: str = Group.BASELINE) -> Goal:
-    name = "stock" if over == Group.BASELINE else over
-    return Goal(f"{text} at most {limit:g}× {name}", partial(_fork_limit, metric, over, limit))
+            yield no_worse("no Xen", mean)
 
 
 CACHE_TARGETS = (
@@ -206,28 +152,51 @@ CACHE_TARGETS = (
     Goal("The cache at 1 MiB or less after twelve idle minutes", _idle),
     Goal("No suite significantly worse than stock in instructions (geometric mean)", _instructions),
 )
-FORK_TARGETS = (
-    _limit("fork+exit: instructions", "fork+exit.instructions", 0.5),
-    _limit("fork+exec: instructions", "fork+exec.instructions", 0.6),
-    _limit("fork+sh: instructions", "fork+sh.instructions", 0.65),
-    _limit("fork with 64 MiB dirty: instructions", "fork-64m.instructions", 0.4),
-    _limit("fork+exit: hypercalls", "fork+exit.hypercalls", 0.33),
-    _limit("fork+exit: CPU TLB flushes", "fork+exit.tlb-flushes", 0.6),
-    Goal("The cost of a page doesn't grow from a heap of 64 MiB to 640 MiB", _per_page),
+SCALING_TARGETS = (
+    _SCALING.growth("vcpus-8.cache", "vcpus-32.cache", 1.1),
+    _SCALING.growth("vcpus-8.pool-locks", "vcpus-32.pool-locks", 1.1),
+    _SCALING.growth("restore-512m.hook", "restore-5120m.hook", 1),
+)
+STRICT_TARGETS = (
+    *(_IO.at_most(f"{case}.flushes", 1) for case in _STREAMS),
+    *(_IO._replace(group="xen-only").at_most(f"{case}.flushes", 20) for case in _STREAMS),
+    *(_IO.at_most(f"{case}.flushes", 10) for case in _TRIPS),
+    *(_IO.at_most(f"{case}.flushes", 12) for case in _DISK),
+    _DOMAINS.at_most("balloon-out.flushes", 5),
+    _DOMAINS.at_most("start-stock-guest.flushes", 300),
+    _DOMAINS.against(Group.BASELINE, "boot.flushes", 0.15),
+    *(_IO.against(RELAXED, case, limit) for case, limit in _IO_LIMITS.items()),
+)
+MEMORY_TARGETS = (
+    *(_FORK.against(Group.BASELINE, f"{case}.instructions", limit) for case, limit in _FORK_LIMITS.items()),
+    _FORK.against(Group.BASELINE, "fork+exit.hypercalls", 0.33),
+    _FORK.against(Group.BASELINE, "fork+exit.tlb-flushes", 0.6),
+    _FORK.at_most("fork+exec.hypercalls", 170),
+    _FORK.at_most("fork+exec.tlb-flushes", 12),
+    *(_MEMORY.against(Group.BASELINE, f"{op}-8m.instructions", limit) for op, limit in _RANGE_LIMITS.items()),
+    *(_MEMORY.against(Group.BASELINE, f"{case}.instructions", 1) for case in ("switch", "pipe", "syscall")),
+    Figures(FORKCOST).growth("fork-64m.instructions", "fork-640m.instructions", 10),
+    *(
+        Figures("memcost").growth(f"{op}-8m.instructions", f"{op}-80m.instructions", 10)
+        for op in _RANGE_LIMITS
+    ),
     Goal("Dense tables get no slower", _dense),
     Goal("Native Linux gets no slower", _native),
 )
-FORK_AIMS = (
-    _limit("fork+exit: instructions", "fork+exit.instructions", 1.5, Group.NATIVE),
-    _limit("fork+exec: instructions", "fork+exec.instructions", 1.5, Group.NATIVE),
-    _limit("fork+sh: instructions", "fork+sh.instructions", 1.5, Group.NATIVE),
-    _limit("fork with 64 MiB dirty: instructions", "fork-64m.instructions", 2, Group.NATIVE),
-    _limit("fork+exit: hypercalls", "fork+exit.hypercalls", 0.15),
-    _limit("fork+exit: CPU TLB flushes", "fork+exit.tlb-flushes", 0.25),
+MEMORY_AIMS = (
+    *(_FORK.against(Group.NATIVE, f"{case}.instructions", 1.5) for case in _FORK_LIMITS),
+    *(
+        _MEMORY.against(Group.NATIVE, f"{op}-8m.instructions", 3 if op == "mremap" else 1.5)
+        for op in _RANGE_LIMITS
+    ),
+    _FORK.against(Group.BASELINE, "fork+exit.hypercalls", 0.15),
+    _FORK.against(Group.BASELINE, "fork+exit.tlb-flushes", 0.25),
 )
-#: Each list's title, its goals, and whether a release must meet them.
+#: Each list's title, its goals, and whether they are required.
 LISTS = (
     ("The cache", CACHE_TARGETS, True),
-    ("Fork and exec, required", FORK_TARGETS, True),
-    ("Fork and exec, further aims", FORK_AIMS, False),
+    ("The cache on a large host", SCALING_TARGETS, True),
+    ("A strict Dom0 and its guests", STRICT_TARGETS, True),
+    ("Memory management, required", MEMORY_TARGETS, True),
+    ("Memory management, further aims", MEMORY_AIMS, False),
 )
