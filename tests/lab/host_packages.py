@@ -12,18 +12,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-import pytest
+import first_release
 from disk_image import SLOW, Host
 
 from pibooster import build, cli, packaging
 from pibooster.build import LinuxBuild, XenBuild, files, kernel_make
-from pibooster.build.steps import capture
 from pibooster.lab import logs
 from pibooster.packaging import grub, hypervisor, kernel, tools
 from pibooster.packaging.deb import SourcePackage
 
-CHECKOUT = Path(__file__).parents[2]
-FIRST_RELEASE = "dea7bce"
 PROVISION = Path(packaging.__file__).with_name("provision.sh")
 #: The installed packages, and every file but logs and databases. GRUB's two are rewritten, so they
 #: count by their content.
@@ -106,15 +103,11 @@ def first(out: Path, xen_release: str) -> None:
     To be told from the current ones, the hypervisor is the stock one, and the kernel has another release
     and the module `hello`.
     """
-    if subprocess.run(["git", "cat-file", "-e", FIRST_RELEASE], cwd=CHECKOUT).returncode:
-        pytest.skip(f"this clone lacks commit {FIRST_RELEASE}; run `git fetch --unshallow`")
     linux, release = build.linux("patched"), first_kernel_release()
     xen: XenBuild = build.xen("stock", xen_release)
     out.mkdir(parents=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as folder:
-        scratch = Path(folder)
-        capture(["git", "archive", "-o", scratch / "code.tar", FIRST_RELEASE, ":!results"], cwd=CHECKOUT)
-        capture(["tar", "-xf", "code.tar"], cwd=scratch)
+        scratch = first_release.unpack(Path(folder))
         for name, text in MODULE.items():
             files.write(scratch / "hello" / name, text)
         kernel_make(linux.tree, f"M={scratch / 'hello'}", "modules")
