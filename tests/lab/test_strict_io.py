@@ -43,10 +43,9 @@ def flushes_a_mib(lab: Lab, guest: Domain, address: str) -> float:
     return flushes(lab, lambda: traffic.send(guest, address, MIB)) / MIB
 
 
-def disk_flushes_a_mib(lab: Lab, guest: Domain, direction: str, block: str = "1M") -> float:
+def transfer(guest: Domain, direction: str, block: str = "1M") -> None:
     ends = "if=/dev/zero of=/dev/xvdb oflag" if direction == "write" else "if=/dev/xvdb of=/dev/null iflag"
-    command = f"dd {ends}=direct bs={block} iflag=count_bytes count={MIB}M status=none"
-    return flushes(lab, lambda: guest.run(command, timeout=PATIENCE)) / MIB
+    guest.run(f"dd {ends}=direct bs={block} iflag=count_bytes count={MIB}M status=none", timeout=PATIENCE)
 
 
 @contextlib.contextmanager
@@ -114,8 +113,11 @@ class TestPatchedDom0:
             until bridge link show dev {near} | grep -q forwarding; do sleep 0.2; done""",
             timeout=PATIENCE,
         )
-        traffic.serve(lab.dom0, "ip", "netns", "exec", "far")
-        assert flushes_a_mib(lab, guest, BEYOND_THE_NIC) <= 1
+        server = traffic.serve(lab.dom0, "ip", "netns", "exec", "far")
+        rate = flushes_a_mib(lab, guest, BEYOND_THE_NIC)
+        server.stop()
+        lab.dom0.run(f"ip link set {near} nomaster && ip -n far link set {far} netns 1")
+        assert rate <= 1
 
     @slow
     @pytest.mark.parametrize("mtu", [1500, 9000])
@@ -159,14 +161,21 @@ class TestPatchedDom0:
     @pytest.mark.parametrize("direction", ["write", "read"])
     @pytest.mark.parametrize("block", ["1M", pytest.param("4k", marks=slow)])
     def test_disk(self, lab: Lab, guest: Domain, direction: str, block: str) -> None:
-        assert disk_flushes_a_mib(lab, guest, direction, block) <= 1
+        assert flushes(lab, lambda: transfer(guest, direction, block)) <= MIB
 
     @slow
     def test_each_disk_switch_brings_flushes_back(self, lab: Lab, guest: Domain) -> None:
+        """A MiB is eight requests. Blkback also balloons pages out as its pool grows."""
+
+        def unmap_flushes_a_mib() -> float:
+            before = lab.dom0.counters()["xen.total.cause-grant"]
+            transfer(guest, "write")
+            return (lab.dom0.counters()["xen.total.cause-grant"] - before) / MIB
+
         with parameter(lab, f"{BLKBACK}/copy_data", 0):
-            assert 1 < disk_flushes_a_mib(lab, guest, "write") <= 12
+            assert 8 <= unmap_flushes_a_mib() < 12
             with parameter(lab, f"{BLKBACK}/copy_descriptors", 0):
-                assert disk_flushes_a_mib(lab, guest, "write") > 12
+                assert unmap_flushes_a_mib() >= 16
 
     @pytest.mark.parametrize("limit", [1024, pytest.param(40, marks=slow)])
     def test_the_disk_holds_what_the_guest_wrote(self, lab: Lab, guest: Domain, limit: int) -> None:

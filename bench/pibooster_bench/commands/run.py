@@ -195,5 +195,10 @@ def _carry_out(plan: Plan, machine: Provider, writer: RunWriter) -> int:
         raise PiBoosterError(
             f"{len(unfinished)} of {len(plan.steps)} steps did not finish; {resume} retries them"
         )
-    _say(f"Finished. `pibooster bench compare {path}` and `pibooster bench report {path}` show the results")
+    if len({key.group for key in plan.steps}) == 1:
+        _say(f"Finished. `pibooster bench report {path}` shows the results")
+    else:
+        _say(
+            f"Finished. `pibooster bench compare {path}` and `pibooster bench report {path}` show the results"
+        )
     return 0
