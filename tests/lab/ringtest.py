@@ -20,7 +20,7 @@ from waiting import wait_until
 
 PAGE = 4096
 COMMAND, WINDOW = "/proc/ringtest/command", "/proc/ringtest/window"
-INITIALISING, CONNECTED, CLOSED = 1, 4, 6
+INITIALISING, WAITING, CONNECTED, CLOSED = 1, 2, 4, 6
 RING_HEADER = 64
 
 
@@ -140,6 +140,13 @@ class Device:
         """Close the connection from the front end's side, and wait until the backend agrees."""
         self.dom0.run(["xenstore-write", f"{self.frontend}/state", str(CLOSED)])
         self._await_state(CLOSED)
+
+    def reconnect(self) -> None:
+        """Hang up and connect again, with the ring as it is."""
+        self.hang_up()
+        for ours, theirs in ((INITIALISING, WAITING), (CONNECTED, CONNECTED)):
+            self.dom0.run(["xenstore-write", f"{self.frontend}/state", str(ours)])
+            self._await_state(theirs)
 
     def remove(self) -> None:
         self.dom0.run(["xenstore-rm", self.backend], check=False)  # It may have gone with its guest.

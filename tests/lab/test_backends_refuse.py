@@ -199,6 +199,27 @@ def test_a_guest_cannot_park_more_pages_than_the_limit(lab: Lab, front: Front) -
         assert vif.statistics()["tx_copy_sent"] == full["tx_copy_sent"] + Vif.ENTRIES
 
 
+def test_reconnecting_does_not_raise_the_limit(lab: Lab, front: Front) -> None:
+    """The packets wait in the sink, and a new connection has new statistics."""
+    copied = 0
+    with tuned(lab, tx_copy_pages=512), Vif(front) as vif:
+        for _ in range(4):
+            vif.submit(A_RING_OF_PAGES)
+            vif.answer(Vif.ENTRIES)
+            copied += vif.statistics()["tx_copy_sent"]
+            vif.reconnect()
+        assert 512 - 64 <= copied <= 512
+        assert vif.frames() == ringtest_vif.known_outcome(A_RING_OF_PAGES).frames * 4
+
+
+@pytest.mark.parametrize("mode", VIF_MODES)
+def test_the_last_of_the_most_slots_may_be_empty(lab: Lab, front: Front, mode: str) -> None:
+    """The series corrects this, so there is no answer of stock's to compare with."""
+    script = [Packet([200] * (MOST_SLOTS - 1) + [0]), Packet([700])]
+    with tuned(lab, **VIF_MODES[mode]), Vif(front) as vif:
+        assert vif.play(script) == ringtest_vif.known_outcome(script)
+
+
 @pytest.mark.parametrize("name", REQUESTS)
 @pytest.mark.parametrize("mode", DISK_MODES)
 def test_requests(stock, lab: Lab, disk: Disk, mode: str, name: str) -> None:

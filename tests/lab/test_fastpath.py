@@ -30,7 +30,6 @@ CLEAN_MEMORY = ("lazyfree", "swapcache")
 BRIEFLY = (
     "threads 2",
     "cow 2",
-    "clean lazyfree 4",
     "bits lazyfree fork 2",
     "bits shmem zap 2",
     "bits lazyfree mremap 2",
@@ -191,6 +190,9 @@ class TestFastPaths:
 def test_other_configurations_are_correct_too(boot: Boot, settings: dict[str, Any], answer: str) -> None:
     dom0 = install(boot(linux=LINUX, cpus=2, **settings).dom0)
     assert range_call_support(dom0) == {answer}
+    # Without its fast paths, Linux has stock's own race.
+    as_stock = "xen_pv_fastpath=off" in settings.get("linux_args", ())
+    assert lost_writes(dom0, "lazyfree", 4) <= (4 if as_stock else 0)
     for command in BRIEFLY:
         check(dom0, command)
 
@@ -210,7 +212,7 @@ def test_fork_loses_no_more_writes_than_on_stock(boot: Boot, record_property) ->
 @pytest.mark.slow
 def test_xen_is_not_given_a_cpu_mask_that_is_too_small(boot: Boot) -> None:
     """The lab's kernel has one word of mask, and Xen reads two for this guest."""
-    config = DomuConfig(pci=(), vcpus=2, xl_config=("maxvcpus = 65",))
+    config = DomuConfig(pci=(), vcpus=2, xl_config=("maxvcpus = 65",), linux_args=("maxcpus=2",))
     domu = install(boot(linux=LINUX, cpus=2).start_domu(config))
     assert separate_flushes(domu, "without") >= 100
     check(domu, "stale 2")

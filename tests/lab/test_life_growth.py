@@ -6,10 +6,12 @@ from __future__ import annotations
 import array
 import contextlib
 import re
+import time
 
 import pytest
 from life import HOG, LINUX, MACHINE, PAGE_KB, WORK, Subject, Worker
 
+from pibooster.build.steps import capture
 from pibooster.lab import DomuConfig
 from waiting import wait_until
 
@@ -20,6 +22,7 @@ KPF_PGTABLE, KPF_MARKED = 1 << 26, 1 << 42
 IDLE_PAGES = 128
 #: The cache remembers demand for eleven minutes at most, and looks once a minute.
 FORGETTING = 13 * 60
+WARMING = 90
 
 
 @pytest.fixture(scope="class")
@@ -108,38 +111,64 @@ class TestOneBoot:
         assert not poisoned & (pages_with(domain, KPF_MARKED) | pages_with(domain, KPF_PGTABLE))
 
 
-def uptime(domain):
-    return float(domain.read("/proc/uptime").split()[0])
+@contextlib.contextmanager
+def kernel_tables_made(domain):
+    """Yield a function that counts the new tables of the kernel's own address space."""
+    symbols = capture(["nm", domain.lab.linux.vmlinux])
+    init_mm = re.search(r"^(\w+) . init_mm$", symbols, re.MULTILINE)[1]
+    event = f"{TRACING}/events/xen/xen_mmu_alloc_ptpage"
+    domain.target.run(f"mountpoint -q {TRACING} || mount -t tracefs none {TRACING}")
+    domain.write(f"{event}/filter", f"mm == 0x{init_mm}")
+    domain.write(f"{event}/enable", 1)
+    yield lambda: domain.read(f"{TRACING}/trace").count("xen_mmu_alloc_ptpage:")
+    domain.write(f"{event}/enable", 0)
 
 
-def let_pass(domain, seconds):
-    end = uptime(domain) + seconds
-    wait_until(f"{seconds} s have passed", lambda: uptime(domain) >= end, timeout=3600)
+def sleep_until(moment):
+    time.sleep(max(moment - time.monotonic(), 0))
 
 
 class TestEightVcpus:
-    """On the instruction clock: a host that holds a vCPU up delays RCU, and so raises the demand."""
+    """One guest is left alone while the other works."""
 
     @pytest.fixture(scope="class")
-    def guest(self, class_boot):
-        lab = class_boot(linux=LINUX, icount=True)
-        return Subject(lab, lab.start_domu(DomuConfig(vcpus=8)))
+    def lab(self, class_boot):
+        return class_boot(linux=LINUX, cpus=2)
 
-    def test_a_wandering_load_stays_warm(self, guest):
-        load = guest.target.start(
-            "while :; do for c in 0 1 2 3 4 5 6 7; do taskset -c $c sleep 0.2; done; done"
-        )
-        let_pass(guest, 90)
-        warm, hits = guest.lab.traced_flushes(guest.target), guest.cache("pgd/hits")
-        let_pass(guest, FORGETTING - 90)
-
-        assert guest.lab.traced_flushes(guest.target) == warm
-        assert guest.cache("pgd/hits") > hits + 1000
-        load.stop()
-
-    def test_an_idle_guest_decays(self, guest):
+    @pytest.fixture(scope="class")
+    def idle(self, lab):
+        guest = Subject(lab, lab.start_domu(DomuConfig(vcpus=8, pci=())))
         guest.target.run(f"for c in $(seq 0 7); do taskset -c $c {HOG} tables 1000; done")
         wait_until("the tables are back", lambda: guest.cache("cached_pages") > 4 * IDLE_PAGES)
-        let_pass(guest, FORGETTING)
+        return guest, time.monotonic()
 
+    @pytest.mark.usefixtures("idle")
+    def test_a_wandering_load_stays_warm(self, lab, record_property):
+        """Kernel stacks move through the vmalloc area, whose tables cost a flush each and then stay."""
+        guest = Subject(lab, lab.start_domu(DomuConfig(vcpus=8)))
+        with kernel_tables_made(guest) as kernel_tables:
+            load = guest.target.start(
+                "while :; do for c in 0 1 2 3 4 5 6 7; do taskset -c $c sleep 0.2; done; done"
+            )
+
+            def counts():
+                """Flushes, and the kernel's tables, as they were at one moment."""
+                while True:
+                    tables, flushes = kernel_tables(), lab.traced_flushes(guest.target)
+                    if (tables, flushes) == (kernel_tables(), lab.traced_flushes(guest.target)):
+                        return flushes, tables, guest.cache("refills"), guest.cache("pgd/hits")
+
+            time.sleep(WARMING)
+            warm = counts()
+            time.sleep(FORGETTING - WARMING)
+            flushes, tables, refills, hits = (new - old for old, new in zip(warm, counts(), strict=True))
+            load.stop()
+
+        record_property("flushes, kernel tables, refills", (flushes, tables, refills))
+        assert (flushes - tables, refills) == (0, 0)
+        assert hits > 1000
+
+    def test_an_idle_guest_decays(self, idle):
+        guest, since = idle
+        sleep_until(since + FORGETTING)
         assert guest.cache("cached_pages") == IDLE_PAGES

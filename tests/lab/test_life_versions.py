@@ -34,7 +34,7 @@ def exercise(lab, programs):
 
 def test_todays_kernel_on_the_first_xen(boot, code, xen_release):
     lab = boot(**MACHINE, xen=first_release.xen(code, xen_release), dom0_memory_mb=384)
-    exercise(lab, test_fastpath.BRIEFLY)
+    exercise(lab, (*test_fastpath.BRIEFLY, "clean lazyfree 4"))
     assert test_fastpath.range_call_support(lab.dom0) == {"OK", "ENOSYS"}
 
 
