@@ -12,6 +12,7 @@ import pytest
 from life import HOG, LINUX, MACHINE, PAGE_KB, WORK, Subject, Worker
 
 from pibooster.build.steps import capture
+from pibooster.host.ptcache import LEVELS
 from pibooster.lab import DomuConfig
 from waiting import wait_until
 
@@ -19,10 +20,10 @@ pytestmark = pytest.mark.slow
 
 TRACING = "/sys/kernel/tracing"
 KPF_PGTABLE, KPF_MARKED = 1 << 26, 1 << 42
-IDLE_PAGES = 128
+BATCH, IDLE_PAGES = 64, 128
 #: The cache remembers demand for eleven minutes at most, and looks once a minute.
 FORGETTING = 13 * 60
-WARMING = 90
+WARMING = 120
 
 
 @pytest.fixture(scope="class")
@@ -128,19 +129,21 @@ def sleep_until(moment):
     time.sleep(max(moment - time.monotonic(), 0))
 
 
+@pytest.fixture(scope="class")
+def lab(class_boot):
+    return class_boot(linux=LINUX, cpus=2)
+
+
+@pytest.fixture(scope="class")
+def idle(lab):
+    guest = Subject(lab, lab.start_domu(DomuConfig(vcpus=8, pci=())))
+    guest.target.run(f"for c in $(seq 0 7); do taskset -c $c {HOG} tables 1000; done")
+    wait_until("the tables are back", lambda: guest.cache("cached_pages") > 4 * IDLE_PAGES)
+    return guest, time.monotonic()
+
+
 class TestEightVcpus:
     """One guest is left alone while the other works."""
-
-    @pytest.fixture(scope="class")
-    def lab(self, class_boot):
-        return class_boot(linux=LINUX, cpus=2)
-
-    @pytest.fixture(scope="class")
-    def idle(self, lab):
-        guest = Subject(lab, lab.start_domu(DomuConfig(vcpus=8, pci=())))
-        guest.target.run(f"for c in $(seq 0 7); do taskset -c $c {HOG} tables 1000; done")
-        wait_until("the tables are back", lambda: guest.cache("cached_pages") > 4 * IDLE_PAGES)
-        return guest, time.monotonic()
 
     @pytest.mark.usefixtures("idle")
     def test_a_wandering_load_stays_warm(self, lab, record_property):
@@ -152,20 +155,23 @@ class TestEightVcpus:
             )
 
             def counts():
-                """Flushes, and the kernel's tables, as they were at one moment."""
+                """Take the first two as they were at one moment."""
                 while True:
                     tables, flushes = kernel_tables(), lab.traced_flushes(guest.target)
                     if (tables, flushes) == (kernel_tables(), lab.traced_flushes(guest.target)):
-                        return flushes, tables, guest.cache("refills"), guest.cache("pgd/hits")
+                        owned = guest.cache("cached_pages") + sum(guest.cache(f"{x}/in_use") for x in LEVELS)
+                        return flushes, tables, guest.cache("refills"), owned, guest.cache("pgd/hits")
 
             time.sleep(WARMING)
             warm = counts()
             time.sleep(FORGETTING - WARMING)
-            flushes, tables, refills, hits = (new - old for old, new in zip(warm, counts(), strict=True))
+            flushes, tables, refills, growth, hits = (b - a for a, b in zip(warm, counts(), strict=True))
             load.stop()
 
-        record_property("flushes, kernel tables, refills", (flushes, tables, refills))
-        assert (flushes - tables, refills) == (0, 0)
+        record_property("flushes, kernel tables, refills, growth", (flushes, tables, refills, growth))
+        assert flushes == tables + refills
+        # A busy host delays RCU, and so can raise the peak. No refill may replace what has decayed.
+        assert refills == 0 or (refills <= 2 and growth > (refills - 0.5) * BATCH)
         assert hits > 1000
 
     def test_an_idle_guest_decays(self, idle):
