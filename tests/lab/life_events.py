@@ -18,6 +18,9 @@ GUEST_MB = 128
 KILLED = 128 + signal.SIGKILL
 #: In Dom0: the file behind a movable guest's virtual disk, and its loop device.
 DISK_FILE, DISK_LOOP = f"{WORK}/disk", "/dev/loop0"
+#: Linux's xen_arch_suspend(), which the patches don't touch, shuts down the other vCPUs' timers while they
+#: still run. One that goes idle just then warns, once and harmlessly.
+SUSPEND_WARNING = r"WARNING: .* at kernel/time/clockevents\.c:\d+ clockevents_switch_state"
 
 
 def toggle(domain: Subject, times: int) -> None:
@@ -115,9 +118,7 @@ def start_guest(lab: Lab, **settings) -> Subject:
 def start_movable_guest(lab: Lab, vcpus: int = 2) -> Subject:
     """Start a DomU that has an IOMMU context but no device, and whose load uses a virtual disk."""
     if vcpus > 1:
-        # Linux's xen_arch_suspend(), which the patches don't touch, shuts down the other vCPUs' timers
-        # while they still run. One that goes idle just then warns, once and harmlessly.
-        lab.expect(r"WARNING: .* at kernel/time/clockevents\.c:\d+ clockevents_switch_state")
+        lab.expect(SUSPEND_WARNING)
     provide_virtual_disk(lab)
     config = DomuConfig(
         vcpus=vcpus,

@@ -97,6 +97,7 @@ def test_a_cancelled_suspend_keeps_the_marks(guest):
 def carry(guest: Subject, lab) -> None:
     """Save the guest, stop its machine, and restore it on `lab` with its virtual disk."""
     old = guest.lab
+    lab.expect(events.SUSPEND_WARNING)
     path = guest.target.save()
     lab.dom0.put(path, old.dom0.get(path))
     events.provide_virtual_disk(lab, old.dom0.get(events.DISK_FILE))

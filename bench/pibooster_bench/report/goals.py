@@ -92,7 +92,8 @@ class Figures(NamedTuple):
     def against(self, over: str, metric: str, limit: float) -> Goal:
         def judge(comparison: Comparison) -> Finding:
             row = comparison.row(metric)
-            return _within(comparison.experiment.conditions, row and row.ratio(self.group, over), limit)
+            ratio = row.ratio(self.group, over) if row else None
+            return _within(comparison.experiment.conditions, ratio, limit)
 
         name = "stock" if over == Group.BASELINE else over
         return self._goal(f"{self.group} {metric} at most {limit:g}× {name}", judge)
@@ -100,7 +101,7 @@ class Figures(NamedTuple):
     def growth(self, small: str, large: str, limit: float) -> Goal:
         def judge(comparison: Comparison) -> Finding:
             first, second = (_mean(comparison, metric, self.group) for metric in (small, large))
-            ratio = first and second and stats.ratio(first, second, Better.LOWER)
+            ratio = stats.ratio(first, second, Better.LOWER) if first and second else None
             return _within(comparison.experiment.conditions, ratio, limit)
 
         return self._goal(f"{self.group} {large} at most {limit:g}× {small}", judge)
