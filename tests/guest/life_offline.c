@@ -14,6 +14,7 @@
 #include "life.h"
 
 #define KPF_MARKED	(1ULL << 42)	/* KPF_ARCH_3 */
+#define CLAIMING	16
 
 static int must_open(const char *path, int flags)
 {
@@ -47,7 +48,7 @@ static bool set_state(int fd, const char *state)
 int main(int argc, char **argv)
 {
 	unsigned long block, pages, tables, marked = 0;
-	int state, size, cached, kpageflags;
+	int state, size, enabled, cached, kpageflags;
 	uint64_t *flags;
 	char path[64];
 	bool offline;
@@ -61,6 +62,7 @@ int main(int argc, char **argv)
 	snprintf(path, sizeof(path), "/sys/devices/system/memory/memory%lu/state", block);
 	state = must_open(path, O_WRONLY);
 	size = must_open("/sys/devices/system/xen_memory/xen_memory0/info/current_kb", O_RDONLY);
+	enabled = must_open("/sys/kernel/mm/xen_ptcache/enabled", O_WRONLY);
 	cached = must_open("/sys/kernel/mm/xen_ptcache/cached_pages", O_RDONLY);
 	kpageflags = must_open("/proc/kpageflags", O_RDONLY);
 	flags = map_fresh(pages * sizeof(*flags), MAP_POPULATE);
@@ -72,6 +74,14 @@ int main(int argc, char **argv)
 	if (!set_state(state, "online_kernel"))
 		err(2, "%s", path);
 	wait_for(size, strtoul(argv[3], NULL, 0));
+
+	/* The cache steals no pageblock, so let ordinary tables claim one. */
+	if (!set_state(enabled, "0"))
+		err(2, "switching off");
+	munmap(map_tables(CLAIMING), CLAIMING * PTE_SPAN);
+	if (!set_state(enabled, "1"))
+		err(2, "switching on");
+
 	munmap(map_tables(tables), tables * PTE_SPAN);
 	wait_for(cached, tables);
 

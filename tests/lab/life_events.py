@@ -7,7 +7,7 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
-from life import HOG, PCI, SYSFS, WORK, Subject
+from life import HOG, LINUX, PCI, SYSFS, WORK, Subject
 
 from pibooster.lab import SCRATCH_DISK, DomuConfig, Lab
 from waiting import wait_until
@@ -96,6 +96,9 @@ def ballooned_out(domain: Subject, mib: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def second_cpu_unplugged(domain: Subject) -> Iterator[None]:
+    if LINUX == "debug":
+        # Stock's xen_pv_cpu_disable() loads swapper_pg_dir directly, which DEBUG_VM notices.
+        domain.lab.expect(r"WARNING: CPU: 1 PID: 0 at arch/x86/mm/tlb\.c:\d+ switch_mm_irqs_off")
     domain.write("/sys/devices/system/cpu/cpu1/online", 0)
     try:
         assert domain.read("/sys/devices/system/cpu/online") == "0"
