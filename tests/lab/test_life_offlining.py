@@ -69,23 +69,25 @@ def test_movable_memory_is_never_cached(guest):
         load.assert_saving()
 
 
-def test_a_block_that_holds_cached_pages_goes_offline(guest):
+def test_a_block_that_holds_cached_pages_goes_offline(boot):
     """The load is left out until the block is gone: its own tables in there would rightly pin it.
 
-    So would a stray kernel allocation, which can't be ruled out. Hence the further attempts, each
-    with a new block. A cache that held on to its pages would fail them all.
+    So would any other kernel allocation, a new slab for the cache's xarray included. Hence the few
+    tables, and the further attempts. A cache that held on to its pages would fail them all.
     """
-    guest.install(OFFLINER)
-    guest.set_cache("max_pages", 2 * FULL)
-    for _ in range(3):
+    lab = boot(**MACHINE)
+    for _ in range(6):
+        guest = events.start_guest(lab)
+        guest.install(OFFLINER)
+        guest.fill_cache(FULL // 2)
         guest.set_cache("cached_pages", 0)
         block = Block(guest)
-        result = guest.target.run(
-            f"{OFFLINER} {block.number} {block.pages} {block.full_kb} {FULL}", check=False
-        )
+        result = guest.target.run(f"{OFFLINER} {block.number} {block.pages} {block.full_kb} 192", check=False)
         assert result.status in (0, 1), result.tail()
         if result.status == 0:
             break
+        guest.target.destroy()
+    assert result.status == 0, "the block stayed online"
     assert guest.read(block.state) == "offline"
     assert int(result.stdout) > 0, "the block held no cached page"
     with busy(guest) as load:
