@@ -75,7 +75,7 @@ LEADS = {
         command("patched", 10),
     ],
     "In the suite x, PiBooster runs 50 % fewer instructions than stock (geometric mean of 2 measures), "
-    "but is significantly worse in “b”.": costs("x", baseline=(80, 10), patched=(10, 20)),
+    "but is significantly worse in “b”, by 100 %.": costs("x", baseline=(80, 10), patched=(10, 20)),
     "In the suite x, PiBooster runs 100 % more instructions than stock (geometric mean of 2 measures); "
     "there are too few samples for a significance test.": once(costs("x", baseline=(1, 2), patched=(2, 4))),
     "In the suite x, “new” does not differ significantly from “old” in time "

@@ -58,6 +58,17 @@ _TOPICS = (
         "The cost of one operation, with native Linux beside it.",
     ),
     Topic(
+        "The price of a strict Dom0",
+        {**_plain("guest-io", "domains"), "virtual-io": macro.virtual_io},
+        "What a strict Dom0 costs its guests' disk and network, their start and end, and ballooning. Xen's "
+        "default, a relaxed Dom0, has no DMA protection.",
+    ),
+    Topic(
+        "A large host",
+        _plain("cache-scaling"),
+        "The cache's work for each table as a guest gets more vCPUs, and in a restore as it gets more memory.",
+    ),
+    Topic(
         "Allocating a table",
         {"alloc": micro.allocation},
         "The cost of one table of each level. A measure named with-xen adds Xen's part: the type change, and "
@@ -71,11 +82,6 @@ _TOPICS = (
     Topic("CPU-bound programs", _plain("debian-cpu"), "Free programs. This is not SPEC, and has no score."),
     Topic("Network and disk", _plain("netperf", "fio")),
     Topic("Applications", _plain("web", "compile", "appel-li")),
-    Topic(
-        "The price of a strict Dom0",
-        {"virtual-io": macro.virtual_io},
-        "What a strict Dom0 costs a DomU's virtual disk and network, against Xen's default, a relaxed Dom0.",
-    ),
 )
 
 

@@ -116,7 +116,9 @@ def _compared(about: Comparison, kind: Kind, group: str) -> str:
     worse = [row for row in costs if row.ratios[group].verdict is Significance.WORSE]
     if worse and mean.verdict is not Significance.WORSE:
         which = _label(worse[0]) if len(worse) == 1 else f"{len(worse)} of them"
-        text += f", but is significantly worse in {which}"
+        most = max((row.ratios[group].value or 1 for row in worse), key=lambda ratio: abs(1 - ratio))
+        text += f", but is significantly worse in {which}, "
+        text += f"by {'up to ' * (len(worse) > 1)}{change_text(most)}"
     return text
 
 
