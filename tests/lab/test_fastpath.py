@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 from frametest import Access, Guest, status_name
 from life import LINUX, PATIENCE
+from life_events import SUSPEND_WARNING
 
 from pibooster.lab import SCRATCH_DISK, Domain, DomuConfig, Lab, guest_program
 from waiting import wait_until
@@ -221,8 +222,11 @@ def test_xen_is_not_given_a_cpu_mask_that_is_too_small(boot: Boot) -> None:
 @pytest.mark.slow
 @pytest.mark.parametrize("level", LEVELS)
 def test_l1tf_check_finds_an_entry_among_empty_ones(boot: Boot, level: int) -> None:
-    """Xen shadows or kills a domain at its first such entry, so each level takes a boot of its own."""
-    lab = boot(xen_args=("pv-l1tf=dom0",), cpus=2)
+    """Xen shadows or kills a domain at its first such entry, so each level takes a boot of its own.
+
+    L1TF is Intel's. The AMD machine's memory map leaves no address that Xen would call safe.
+    """
+    lab = boot(iommu="vtd", xen_args=("pv-l1tf=dom0",), cpus=2)
     frames = spare_frames(Guest.dom0(lab))
     lab.expect("domain_crash")
     assert "L1TF-vulnerable" not in lab.xen_log()
@@ -234,7 +238,7 @@ def test_l1tf_check_finds_an_entry_among_empty_ones(boot: Boot, level: int) -> N
 def test_suspend_among_forks(boot: Boot) -> None:
     """Suspending pins every table and translates every entry, whatever a fork had in hand."""
     lab = boot(linux=LINUX, cpus=2)
-    lab.expect(r"clockevents_switch_state")
+    lab.expect(SUSPEND_WARNING)
     domu = lab.start_domu(DomuConfig(pci=(), vcpus=2, memory_mb=192))
     install(domu)
     jobs = [

@@ -3,9 +3,12 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
+from pibooster.host.remedies import for_faults
+from pibooster.host.xen_log import Faults
 from pibooster.lab import DomuConfig
 from pibooster.lab.config import DOM0_ADDRESS
 from pibooster.lab.logs import DMA_FAULT
@@ -228,15 +231,21 @@ def test_doctors_remedy_ends_an_iommu_fault(boot, iommu):
         device = lab.pci_address("edu")
         lab.dom0.run(["setpci", "-s", device, "COMMAND=6:6"])
         lab.dom0.run(["python3", "-c", EDU_WRITE, device, str(address)])
-        doctor = report(lab.dom0, "doctor")
+        doctor, refused = report(lab.dom0, "doctor"), lab.dma_faults()
         lab.close()
-        return device, doctor
+        return device, doctor, refused
 
-    device, doctor = write_and_ask()
-    [faults] = doctor["facts"]["iommu_faults"]
-    assert (faults["device"], faults["lowest_address"]) == (device, address)
-    [option] = re.findall(r"(?:rmrr|ivmd)=\S+", " ".join(doctor["warnings"]))
-    assert write_and_ask(option)[1]["facts"]["iommu_faults"] == []
+    device, doctor, refused = write_and_ask()
+    assert f"{address:#x}" in refused[0]
+    if iommu == "vtd":
+        [faults] = doctor["facts"]["iommu_faults"]
+        assert (faults["device"], faults["lowest_address"]) == (device, address)
+        advice = " ".join(doctor["warnings"])
+    else:  # QEMU's AMD-Vi doesn't tell Xen the address, so doctor can't read it from the log.
+        advice = for_faults(Faults(device, "AMD-Vi", 1, address, address), SimpleNamespace(**doctor["facts"]))
+    [option] = re.findall(r"(?:rmrr|ivmd)=\S+", advice)
+    _, doctor, refused = write_and_ask(option)
+    assert doctor["facts"]["iommu_faults"] == refused == []
 
 
 @pytest.mark.slow

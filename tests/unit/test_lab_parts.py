@@ -63,6 +63,17 @@ def test_problem_is_found(line):
     assert logs.problem_lines(f"fine\n{line}\nfine\n") == [line]
 
 
+@pytest.mark.parametrize(("function", "problems"), [("check_new_xstate", 0), ("xrstor", 1)])
+def test_only_xens_warning_about_qemus_cpuid_is_no_problem(function, problems):
+    warning = (
+        "(XEN) Xen WARN at arch/x86/xstate.c:769\n"
+        "(XEN) ----[ Xen-4.20.5-pre  x86_64  debug=y  Not tainted ]----\n"
+        "(XEN) CPU:    0\n"
+        f"(XEN) RIP:    e008:[<ffff82d040463a2e>] arch/x86/xstate.c#{function}+0x1c9/0x1d7\n"
+    )
+    assert len(logs.problem_lines(warning)) == problems
+
+
 def test_ordinary_boot_has_no_problem():
     assert not logs.problem_lines(
         "(XEN) ACPI: DMAR 6FFE226A, 0070 (r1 BOCHS  BXPC            1 BXPC        1)\n"

@@ -33,6 +33,8 @@ _PROBLEM = re.compile(
         )
     )
 )
+#: A debug Xen 4.20 warns at boot that QEMU gives a size for XSAVEC, which it doesn't emulate.
+_EMULATOR_WARNING = re.compile(r"Xen WARN at .*\n.*\n.*\n.*RIP: .*#check_new_xstate\+")
 
 
 def read_log(path: Path) -> str:
@@ -48,7 +50,7 @@ def log_tail(title: str, path: Path) -> str:
 
 def problem_lines(text: str) -> list[str]:
     """Return the lines that report a warning, a bug or an IOMMU fault."""
-    return [line for line in text.splitlines() if _PROBLEM.search(line)]
+    return [line for line in _EMULATOR_WARNING.sub("", text).splitlines() if _PROBLEM.search(line)]
 
 
 def without(lines: Iterable[str], patterns: Iterable[str]) -> list[str]:
