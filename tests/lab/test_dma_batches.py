@@ -25,7 +25,7 @@ from frametest import RACE_TIMEOUT, TWO_DEVICES, Domains, free_mib, set_xen_para
 from test_dma import LOST, OPEN
 from test_hypercall_teardown import domids
 
-from pibooster.lab import DMA_FAULT, DomuConfig
+from pibooster.lab import DMA_FAULT, DomuConfig, Lab
 from waiting import wait_until
 
 slow = pytest.mark.slow
@@ -326,6 +326,11 @@ def test_a_failed_exchange_does_not_open_a_marked_frame(guest) -> None:
     assert guest.device_writes(in_use, marked) == [in_use]
 
 
+def outside_guests_mib(lab: Lab) -> int:
+    """Free memory and Dom0's, because Dom0 fills in the holes that it had made for a guest's grants."""
+    return free_mib(lab) + int(lab.dom0.run(["xl", "list", "0"]).stdout.splitlines()[1].split()[2])
+
+
 @slow
 @undisturbed
 def test_a_guest_is_destroyed_in_mid_transfer(guest, domains) -> None:
@@ -334,7 +339,7 @@ def test_a_guest_is_destroyed_in_mid_transfer(guest, domains) -> None:
     del domains["domu"]
     borrowed, lent = Loan(victim, guest, GRANT_BATCH), Loan(guest, victim, GRANT_BATCH)
     mappings = borrowed.map()
-    free, idle = free_mib(lab), victim.flushes()
+    spare, idle = outside_guests_mib(lab), victim.flushes()
     lent.start_churn(rounds=1 << 40)
     wait_until("the guest is unmapping", lambda: victim.flushes() > idle + 20)
     writer = guest.keep_writing(*outliers(borrowed.frames))
@@ -347,4 +352,4 @@ def test_a_guest_is_destroyed_in_mid_transfer(guest, domains) -> None:
     with guest.closing(borrowed.frames, flushes=1):
         assert borrowed.unmap(mappings).statuses == [OKAY] * GRANT_BATCH
     wait_until("the domain is gone", lambda: domids(lab) == [0])
-    wait_until("its memory is free", lambda: free_mib(lab) >= free + DomuConfig.memory_mb - 1)
+    wait_until("its memory is free", lambda: outside_guests_mib(lab) >= spare + DomuConfig.memory_mb - 1)

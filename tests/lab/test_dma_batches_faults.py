@@ -149,9 +149,13 @@ def test_an_exchange_makes_up_for_a_failed_flush(guest) -> None:
 
 
 def test_an_exchange_that_cannot_flush_fails_and_leaves_its_frames_open(guest) -> None:
+    """Three flushes fail: the batch's, the first frame's, and the one that would reopen it.
+
+    No more, because on AMD-Vi the guest needs one to map that frame again.
+    """
     frames = guest.alloc(4)
 
-    with failing(guest, frame=frames[0], flush=ALWAYS):
+    with failing(guest, frame=frames[0], flush=0b111):
         assert guest.exchange_all(frames) == ("ETIMEDOUT", frames)
 
     assert guest.device_writes(*frames) == frames, LOST
