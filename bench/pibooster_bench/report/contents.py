@@ -66,7 +66,7 @@ _TOPICS = (
     Topic(
         "A large host",
         _plain("cache-scaling"),
-        "The cache's work for each table as a guest gets more vCPUs, and in a restore as it gets more memory.",
+        "The cache's work for each table as a guest gets more vCPUs, and in a restore as its memory grows.",
     ),
     Topic(
         "Allocating a table",
