@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,7 +33,10 @@ def read_if_present(path: Path) -> str:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a free name. The file, link or folder made under it becomes `path` if the block succeeds."""
+    """Yield a free name. The file or folder made under it becomes `path` if the block succeeds.
+
+    The name is fixed, so that the next run removes what a killed one left. It takes one writer at a time.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     remove(partial)
@@ -51,5 +55,9 @@ def write(path: Path, text: str) -> None:
 
 
 def link(path: Path, target: Path) -> None:
-    with replacing(path) as partial:
+    """Needs no lock: builds that run side by side link into the same output folder."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
+        partial = Path(scratch, path.name)
         partial.symlink_to(target)
+        partial.replace(path)
