@@ -20,10 +20,10 @@ from pibooster.paths import cache_dir, series_dir
 
 pytestmark = pytest.mark.slow
 
-#: EXPERT lets allnoconfig switch off the most.
+#: EXPERT lets allnoconfig switch off the most. With NET but no INET, stock Linux 6.12.122 doesn't link.
 PV_LINUX = SMALL_LINUX | {
     f"CONFIG_{name}": "y"
-    for name in ("EXPERT", "WERROR", "CC_OPTIMIZE_FOR_SIZE", "UNWINDER_GUESS", "64BIT", "XEN_PV")
+    for name in ("EXPERT", "WERROR", "CC_OPTIMIZE_FOR_SIZE", "UNWINDER_GUESS", "64BIT", "XEN_PV", "INET")
 }
 
 
