@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 #: Each mounts a root on $root, and has the partitions $a, $b and $c to itself.
 _BOOT = "mkfs.ext4 -q $c; mkdir $root/boot; mount $c $root/boot"
-_ZFS = "zfs-fuse </dev/null >/dev/null 2>&1; sleep 5; zpool create -m none tank mirror $a $b"
+_ZFS = "systemctl start zfs-fuse; zpool create -m none tank mirror $a $b"
 LAYOUTS = {
     "separate-boot": f"mkfs.ext4 -q $a; mount $a $root; {_BOOT}",
     "btrfs-subvolume-on-two-disks": "mkfs.btrfs -q -d raid1 $a $b; mount $a $root; "
