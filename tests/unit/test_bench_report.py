@@ -187,6 +187,16 @@ def test_a_chart_of_many_measures_keeps_those_that_moved_most_either_way():
     assert "of 60 measures that differ most" in chart.caption
 
 
+def test_a_chart_of_many_measures_shows_totals_before_their_parts():
+    def many(group, total, part):
+        samples = [Sample(f"m{n}.flushes.cause", part, "flushes", Kind.EVENTS) for n in range(20)]
+        samples += [Sample(f"m{n}.flushes", total, "flushes", Kind.EVENTS) for n in range(20)]
+        return step("x", group, samples)
+
+    [panel] = figures([many("baseline", 100, 1), many("patched", 50, 0)])["x (Dom0, strict)"]
+    assert list(panel.categories) == [f"m{n}.flushes" for n in range(20)]
+
+
 def test_flushes_are_plotted_for_each_process_so_a_slow_host_is_no_gain():
     stock, off = flush_rate("baseline"), flush_rate("off")
     halved = (replace(s, value=s.value / 2) if s.time else s for s in off.samples)

@@ -59,8 +59,16 @@ def figures(comparison: Comparison) -> Iterator[Figure]:
         yield from blocks.figure(comparison, str(index), caption, series_panel(comparison, row))
 
 
+def _wholes(rows: Sequence[Row]) -> list[Row]:
+    """The rows less those that break another down, as `boot.flushes.type` does `boot.flushes`."""
+    names = {row.measure.metric for row in rows}
+    return [row for row in rows if row.measure.metric.rpartition(".")[0] not in names]
+
+
 def most_changed(rows: Sequence[Row], limit: int) -> list[Row]:
     """As many rows as a chart can hold, in their own order: those that moved most, either way."""
+    if len(rows) > limit:
+        rows = _wholes(rows)
 
     def change(row: Row) -> float:
         means = [summary.mean for summary in row.summaries.values()]
@@ -73,6 +81,8 @@ def most_changed(rows: Sequence[Row], limit: int) -> list[Row]:
 def selection_note(shown: Sequence[Row], every: Sequence[Row]) -> str:
     if len(shown) == len(every):
         return ""
+    if len(shown) == len(_wholes(every)):
+        return "The main measures; the table has those under them too."
     which = "that differ most" if any(len(row.summaries) > 1 for row in shown) else "that come first"
     return f"The {len(shown)} of {len(every)} measures {which}."
 
