@@ -4,15 +4,21 @@
  *
  *	fastpath_notifier with|without PAGES
  *
- * Prints how many single-page TLB flushes Linux made meanwhile. A copy that is
- * one multicall makes none, and so tells no secondary TLB.
+ * Prints how many TLB flushes Linux made meanwhile. A copy that is one multicall
+ * makes none, and so tells no secondary TLB. Needs two CPUs.
  */
 #include "fastpath.h"
 
 #include <sys/ioctl.h>
 
 #define TRACING	"/sys/kernel/tracing/"
-#define EVENT	"xen_mmu_flush_tlb_one_user"
+#define FLUSH	"xen_mmu_flush_tlb_"
+
+/* A flush is of the second kind while a CPU that the process left still has its mm. */
+static const char *const switches[] = {
+	TRACING "events/xen/" FLUSH "one_user/enable",
+	TRACING "events/xen/" FLUSH "multi/enable",
+};
 
 /* The grant device registers its notifier before it finds the grant to be bad. */
 static void add_notifier(void)
@@ -30,10 +36,12 @@ static void add_notifier(void)
 
 static void trace(const char *on)
 {
-	int fd = open(TRACING "events/xen/" EVENT "/enable", O_WRONLY);
+	for (size_t i = 0; i < ARRAY_SIZE(switches); i++) {
+		int fd = open(switches[i], O_WRONLY);
 
-	need(write(fd, on, 1) == 1);
-	close(fd);
+		need(write(fd, on, 1) == 1);
+		close(fd);
+	}
 }
 
 int main(int argc, char **argv)
@@ -50,9 +58,13 @@ int main(int argc, char **argv)
 		peek(region, i);
 	need(!close(open(TRACING "trace", O_WRONLY | O_TRUNC)));
 
+	run_on(0);
 	trace("1");
-	for (size_t i = 0; i < pages; i++)
+	for (size_t i = 0; i < pages; i++) {
+		if (i == pages / 2)
+			run_on(1);
 		poke(region, i, pattern(0, i));
+	}
 	trace("0");
 
 	for (size_t i = 0; i < pages; i++)
@@ -60,7 +72,7 @@ int main(int argc, char **argv)
 	log = fopen(TRACING "trace", "r");
 	need(log);
 	while (fgets(line, sizeof(line), log))
-		flushes += !!strstr(line, EVENT);
+		flushes += !!strstr(line, FLUSH);
 	printf("%lu\n", flushes);
 	return 0;
 }
