@@ -8,7 +8,8 @@ import os
 import re
 
 import pytest
-from life import AS_NOBODY, MACHINE, SYSFS, WORK, Subject, busy
+from life import AS_NOBODY, MACHINE, SYSFS, Subject, busy
+from tracefs import TRACING, mount_tracing
 
 from pibooster.errors import PiBoosterError
 
@@ -66,15 +67,14 @@ def test_anyone_can_read_and_only_root_can_write(domain):
 
 
 def test_tracepoints_follow_a_page_in_and_out(domain):
-    tracing = f"{WORK}/tracing"
-    domain.target.run(f"mkdir -p {tracing} && mount -t tracefs none {tracing}")
+    mount_tracing(domain.target)
     domain.set_cache("cached_pages", 0)
-    domain.write(f"{tracing}/events/xen_ptcache/enable", 1)
+    domain.write(f"{TRACING}/events/xen_ptcache/enable", 1)
     domain.fill_cache(FULL)
     domain.set_cache("cached_pages", 0)
-    domain.write(f"{tracing}/events/xen_ptcache/enable", 0)
+    domain.write(f"{TRACING}/events/xen_ptcache/enable", 0)
 
-    seen = re.findall(r": xen_ptcache_(\w+):", domain.read(f"{tracing}/trace"))
+    seen = re.findall(r": xen_ptcache_(\w+):", domain.read(f"{TRACING}/trace"))
     assert set(seen) == {"alloc", "free", "mark", "unmark"}
     assert seen.count("alloc") >= FULL
     assert seen.count("free") >= FULL * 3 // 4

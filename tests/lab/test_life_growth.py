@@ -10,6 +10,7 @@ import time
 
 import pytest
 from life import HOG, LINUX, MACHINE, PAGE_KB, WORK, Subject, Worker
+from tracefs import TRACING, mount_tracing
 
 from pibooster.build.steps import capture
 from pibooster.host.ptcache import LEVELS
@@ -18,7 +19,6 @@ from waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-TRACING = "/sys/kernel/tracing"
 KPF_PGTABLE, KPF_MARKED = 1 << 26, 1 << 42
 BATCH, IDLE_PAGES = 64, 128
 #: The cache remembers demand for eleven minutes at most, and looks once a minute.
@@ -29,7 +29,7 @@ WARMING = 120
 @pytest.fixture(scope="class")
 def domain(class_boot):
     lab = class_boot(**MACHINE, dom0_memory_mb=256, linux_args=("init_on_alloc=1",))
-    lab.dom0.run(f"mountpoint -q {TRACING} || mount -t tracefs none {TRACING}")
+    mount_tracing(lab.dom0)
     return Subject(lab, lab.dom0)
 
 
