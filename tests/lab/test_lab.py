@@ -245,19 +245,10 @@ class TestCommand:
                 os.close(ours)
 
 
-LOSES_REGISTERS = pytest.mark.xfail(
-    reason="QEMU loses registers; xl or an agent may crash or hang of it before the programs notice",
-    raises=(AssertionError, PiBoosterError),
-    strict=True,
-)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "eager", [pytest.param(True, id="as-booted"), pytest.param(False, id="lazy", marks=LOSES_REGISTERS)]
-)
+@pytest.mark.parametrize("eager", [True, False], ids=["as-booted", "lazy"])
 def test_domains_keep_their_vector_registers(boot, eager):
-    """Once the lazy case passes too, QEMU no longer needs Xen's eager switching."""
+    """Once the lazy case fails too, QEMU no longer needs Xen's eager switching."""
     often = ("sched=credit", "sched_credit_tslice_ms=1", "sched_ratelimit_us=100")
     lab = boot(xen="stock", linux="stock", xen_args=often if eager else (*often, "spec-ctrl=no-eager-fpu"))
     domains = lab.dom0, lab.start_domu(DomuConfig(pci=()))
@@ -265,4 +256,4 @@ def test_domains_keep_their_vector_registers(boot, eager):
     for domain in domains:
         domain.put("/tmp/registers", program.read_bytes(), 0o755)
     jobs = [domain.start(["/tmp/registers"]) for domain in domains * 2]
-    assert all(job.wait(300).status == 0 for job in jobs)
+    assert all(job.wait(300).status == 0 for job in jobs) == eager
