@@ -14,7 +14,7 @@ import pytest
 from frametest import Access, Guest, status_name
 from life import LINUX, PATIENCE
 from life_events import SUSPEND_WARNING
-from tracefs import mount_tracing
+from tracefs import prepare_tracing
 
 from pibooster.lab import SCRATCH_DISK, Domain, DomuConfig, Lab, guest_program
 from waiting import wait_until
@@ -77,7 +77,7 @@ def lost_writes(domain: Domain, memory: str, forks: int, prefix: str = "") -> in
 
 def separate_flushes(domain: Domain, notifier: str) -> int:
     """Count the copy-on-write faults, of 100, that flush apart from setting the new entry."""
-    mount_tracing(domain)
+    prepare_tracing(domain)
     return int(domain.run([f"{WORK}/notifier", notifier, "100"]).stdout)
 
 

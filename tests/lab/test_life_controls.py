@@ -9,7 +9,7 @@ import re
 
 import pytest
 from life import AS_NOBODY, MACHINE, SYSFS, Subject, busy
-from tracefs import TRACING, mount_tracing
+from tracefs import TRACING, prepare_tracing
 
 from pibooster.errors import PiBoosterError
 
@@ -67,7 +67,7 @@ def test_anyone_can_read_and_only_root_can_write(domain):
 
 
 def test_tracepoints_follow_a_page_in_and_out(domain):
-    mount_tracing(domain.target)
+    prepare_tracing(domain.target)
     domain.set_cache("cached_pages", 0)
     domain.write(f"{TRACING}/events/xen_ptcache/enable", 1)
     domain.fill_cache(FULL)

@@ -10,7 +10,7 @@ import time
 
 import pytest
 from life import HOG, LINUX, MACHINE, PAGE_KB, WORK, Subject, Worker
-from tracefs import TRACING, mount_tracing
+from tracefs import TRACING, prepare_tracing
 
 from pibooster.build.steps import capture
 from pibooster.host.ptcache import LEVELS
@@ -29,7 +29,7 @@ WARMING = 120
 @pytest.fixture(scope="class")
 def domain(class_boot):
     lab = class_boot(**MACHINE, dom0_memory_mb=256, linux_args=("init_on_alloc=1",))
-    mount_tracing(lab.dom0)
+    prepare_tracing(lab.dom0)
     return Subject(lab, lab.dom0)
 
 
@@ -118,7 +118,7 @@ def kernel_tables_made(domain):
     symbols = capture(["nm", domain.lab.linux.vmlinux])
     init_mm = re.search(r"^(\w+) . init_mm$", symbols, re.MULTILINE)[1]
     event = f"{TRACING}/events/xen/xen_mmu_alloc_ptpage"
-    domain.target.run(f"mountpoint -q {TRACING} || mount -t tracefs none {TRACING}")
+    prepare_tracing(domain.target)
     domain.write(f"{event}/filter", f"mm == 0x{init_mm}")
     domain.write(f"{event}/enable", 1)
     yield lambda: domain.read(f"{TRACING}/trace").count("xen_mmu_alloc_ptpage:")
