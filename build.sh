@@ -143,7 +143,7 @@ esac
 pibooster build "${release[@]}"
 case $command in
 run) exec pibooster run "${options[@]}" ;;
-# A file's tests share machines and may depend on their order, so a worker takes whole files.
+# A file's tests share machines, so a worker takes whole files.
 test) cd "$root" && exec python -m pytest -m 'not slow' -n auto --maxprocesses 2 --dist loadfile "${options[@]}" ;;
-soak) cd "$root" && exec python -m pytest -s tests/lab/soak.py "${options[@]}" ;;
+soak) cd "$root" && exec python -m pytest -s tests/cache/soak.py "${options[@]}" ;;
 esac

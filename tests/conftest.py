@@ -15,22 +15,40 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
+import hypothesis.configuration
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
 from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
 from pibooster.lab import Lab, LabConfig, LabCrashError, LabEnvironmentError
 from pibooster.lab.config import IOMMUS
+from pibooster.paths import cache_dir
 
-LAB_TESTS = Path(__file__).parent / "lab"
+TESTS = Path(__file__).parent
+#: The subjects whose tests boot the lab.
+LAB_SUBJECTS = ("backends", "cache", "dma", "fastpaths", "hypercalls", "installing", "tools")
 OUTCOMES = {LabCrashError: "CRASHED", LabEnvironmentError: "BROKEN"}
 #: The files whose machines have two CPUs.
 TWO_CPUS = re.compile(
-    r"lab/test_(dma|fastpath|full_xen|hypercall_race|life|pv_guests|strict_io|xen_controls)\w*\.py"
+    r"tests/(dma/|fastpaths/|cache/(?!test_flushes)|hypercalls/test_(race|full_xen)|backends/test_strict_io)"
 )
 
 #: The labs whose fixture is active, each with the problems in its logs that were already reported.
 _watched: dict[Lab, Counter[str]] = {}
+
+pytest.register_assert_rewrite(*(f"tests.{folder}" for folder in ("support", *LAB_SUBJECTS)))
+
+# Property tests draw the same examples in every run, and leave nothing in the checkout.
+hypothesis.configuration.set_hypothesis_home_dir(cache_dir() / "hypothesis")
+hypothesis.settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    max_examples=100,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("quick")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -45,7 +63,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
-        if item.path.is_relative_to(LAB_TESTS):
+        if item.path.parent in (TESTS / subject for subject in LAB_SUBJECTS):
             item.add_marker(pytest.mark.lab)
 
 

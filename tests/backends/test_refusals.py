@@ -1,0 +1,294 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""In copy mode, netback and blkback answer a hostile front end as stock does, and Dom0 is unharmed.
+
+Each script must get its known answer, from a stock Dom0 kernel and from the patched one in every mode.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+import pytest
+
+from pibooster.lab import Lab
+
+from tests.backends import ringtest_disk, ringtest_vif
+from tests.backends.ringtest import PAGE, Front, Grant
+from tests.backends.ringtest_disk import ERROR, READ, WRITE, Disk, Request, Segment
+from tests.backends.ringtest_scripts import (
+    FATAL_PACKETS,
+    MOST_SLOTS,
+    PACKETS,
+    REQUESTS,
+    WHOLE,
+    bad_slot,
+    indirect,
+)
+from tests.backends.ringtest_vif import Packet, Vif
+from tests.support.frametest import free_mib
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+VIF_MODES = {"copy": {}, "map": {"tx_copy": 0}}
+DISK_MODES = {
+    "copy": {},
+    "map": {"copy_data": 0, "copy_descriptors": 0},
+    "map data": {"copy_data": 0},
+    "map descriptors": {"copy_descriptors": 0},
+    "few buffers": {"max_copy_pages": 20},
+}
+MAX_COPY_PAGES = 1024
+#: How far `driver_pages` moves by itself.
+NOISE = 200
+#: Each takes a page of its own.
+A_RING_OF_PAGES = [Packet([2200])] * Vif.ENTRIES
+CREDIT = [bad_slot([1000, 2000], 1), *[Packet([1000, 2000])] * 4]
+
+
+def start(boot, linux: str) -> Front:
+    # Some tests keep I/O in flight for longer than NVMe would wait.
+    front = Front(boot(linux=linux, linux_args=("nvme_core.io_timeout=3600",)))
+    Vif.install_sink(front)
+    return front
+
+
+@contextlib.contextmanager
+def tuned(lab: Lab, **values: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name, value in values.items():
+            path = f"/sys/module/xen_{'netback' if name.startswith('tx_') else 'blkback'}/parameters/{name}"
+            stack.callback(lab.dom0.put, path, lab.dom0.get(path))
+            lab.dom0.put(path, str(value).encode())
+        yield
+
+
+def driver_pages(lab: Lab) -> int:
+    """Return Dom0's pages that are in use but in none of the kernel's statistics, as the buffers are."""
+    lab.dom0.put("/proc/sys/vm/stat_refresh", b"1")
+    text = lab.dom0.run(["cat", "/proc/meminfo", "/proc/zoneinfo"]).stdout
+    kb = {name: int(value) for name, value in re.findall(r"^(\w+): +(\d+) kB", text, re.MULTILINE)}
+    known = "MemFree Active Inactive Unevictable SUnreclaim KReclaimable PageTables VmallocUsed"
+    on_cpu_lists = sum(map(int, re.findall(r" count: +(\d+)", text)))
+    return (kb["MemTotal"] - sum(kb[name] for name in known.split())) * 1024 // PAGE - on_cpu_lists
+
+
+def wait_for_pages(lab: Lab, before: int) -> None:
+    wait_until("Dom0 has its pages back", lambda: driver_pages(lab) < before + NOISE)
+
+
+def flushes(disk: Disk, script: list[Request]) -> int:
+    """Unmapping flushes the IOTLB, and copying doesn't."""
+    before = disk.front.lab.traced_flushes()
+    assert disk.play(script) == ringtest_disk.known_outcome(script)
+    return disk.front.lab.traced_flushes() - before
+
+
+def play_fatal(front: Front, name: str) -> tuple[ringtest_vif.Outcome, dict[str, int]]:
+    with Vif(front) as vif:
+        return vif.play(FATAL_PACKETS[name]), vif.statistics()
+
+
+def spend_credit(front: Front) -> list[tuple[str, list[str]]]:
+    """Send five packets with an hour's credit for two, and then raise the rate."""
+    with Vif(front, rate="8000,3600000000") as vif:
+        vif.submit(CREDIT)
+        vif.answer(4)
+        frames = vif.frames()
+        limited = vif.answer(4), frames
+        front.lab.dom0.run(["xenstore-write", f"{vif.backend}/rate", "1000000,1000"])
+        return [limited, (vif.answer(10), vif.frames())]
+
+
+@pytest.fixture(scope="module")
+def stock(module_boot, request: pytest.FixtureRequest) -> dict[str, object]:
+    """What a stock Dom0 kernel makes of each script that a selected test plays."""
+    items = [item for item in request.session.items if item.path == request.path]
+    names = {item.callspec.params["name"] for item in items if "name" in item.fixturenames}
+    front = start(module_boot, "stock")
+    with Vif(front) as vif, Disk(front) as disk:
+        assert "tx_copy_sent" not in vif.statistics()
+        outcomes = {name: vif.play(script) for name, script in PACKETS.items() if name in names}
+        outcomes |= {name: disk.play(script) for name, script in REQUESTS.items() if name in names}
+    outcomes |= {name: play_fatal(front, name)[0] for name in FATAL_PACKETS if name in names}
+    outcomes["credit"] = spend_credit(front)
+    front.lab.close()
+    return outcomes
+
+
+@pytest.fixture(scope="module")
+def front(module_boot) -> Front:
+    return start(module_boot, "patched")
+
+
+@pytest.fixture(scope="module")
+def lab(front: Front) -> Lab:
+    return front.lab
+
+
+@pytest.fixture(scope="module")
+def vif(front: Front) -> Iterator[Vif]:
+    with Vif(front) as vif:
+        yield vif
+
+
+@pytest.fixture(scope="module")
+def disk(front: Front) -> Iterator[Disk]:
+    with Disk(front) as disk:
+        yield disk
+
+
+@pytest.mark.parametrize("name", PACKETS)
+@pytest.mark.parametrize("mode", VIF_MODES)
+def test_packets(stock, lab: Lab, vif: Vif, mode: str, name: str) -> None:
+    script, before = PACKETS[name], vif.statistics()
+    with tuned(lab, **VIF_MODES[mode]):
+        assert vif.play(script) == stock[name] == ringtest_vif.known_outcome(script)
+
+    after = vif.statistics()
+    copied, mapped = (after[key] - before[key] for key in ("tx_copy_sent", "tx_zerocopy_sent"))
+    if mode == "map":
+        assert copied == 0 < mapped
+    else:
+        assert copied > 0
+        # More slots than an skb has frags are mapped, as ever.
+        assert mapped == 0 or any(len(packet.sizes) == MOST_SLOTS for packet in script)
+
+
+@pytest.mark.parametrize("name", FATAL_PACKETS)
+@pytest.mark.parametrize("mode", VIF_MODES)
+def test_packets_that_disable_the_vif(stock, lab: Lab, front: Front, mode: str, name: str) -> None:
+    with tuned(lab, **VIF_MODES[mode]):
+        outcome, statistics = play_fatal(front, name)
+    assert outcome == stock[name] == ringtest_vif.known_outcome(FATAL_PACKETS[name])
+    assert statistics["tx_copy_sent"] == (mode == "copy")
+
+
+@pytest.mark.parametrize("mode", VIF_MODES)
+def test_credit_holds_packets_back_and_a_bad_one_pays_too(stock, lab: Lab, front: Front, mode: str) -> None:
+    frames = ringtest_vif.known_outcome(CREDIT).frames
+    known = [(".E..??????", frames[:1]), (".E........", frames[1:])]
+    with tuned(lab, **VIF_MODES[mode]):
+        assert spend_credit(front) == stock["credit"] == known
+
+
+def test_refused_packets_give_their_buffers_back(lab: Lab, vif: Vif) -> None:
+    """They take more pages in all than the queue may hold."""
+    script = [bad_slot([3000] * 16, position) for position in range(16)]
+    before, pages = vif.statistics(), driver_pages(lab)
+    for _ in range(10):
+        assert vif.play(script) == ringtest_vif.known_outcome(script)
+    after = vif.statistics()
+    assert after["tx_copy_sent"] - before["tx_copy_sent"] == 10 * len(script)
+    assert after["tx_copy_full"] == before["tx_copy_full"]
+    wait_for_pages(lab, pages)
+
+
+def test_a_guest_cannot_park_more_pages_than_the_limit(lab: Lab, front: Front) -> None:
+    known = ringtest_vif.known_outcome(A_RING_OF_PAGES)
+    with tuned(lab, tx_copy_pages=512), Vif(front) as vif:
+        for _ in range(3):
+            vif.submit(A_RING_OF_PAGES)
+            assert vif.answer(Vif.ENTRIES) == known.answer
+        full = vif.statistics()
+        assert 512 - 64 <= full["tx_copy_sent"] <= 512
+        assert full["tx_copy_full"] == full["tx_zerocopy_sent"] == 3 * Vif.ENTRIES - full["tx_copy_sent"]
+        assert vif.frames() == known.frames * 3
+
+        assert vif.play(A_RING_OF_PAGES) == known
+        assert vif.statistics()["tx_copy_sent"] == full["tx_copy_sent"] + Vif.ENTRIES
+
+
+def test_reconnecting_does_not_raise_the_limit(lab: Lab, front: Front) -> None:
+    """The packets wait in the sink, and a new connection has new statistics."""
+    copied = 0
+    with tuned(lab, tx_copy_pages=512), Vif(front) as vif:
+        for _ in range(4):
+            vif.submit(A_RING_OF_PAGES)
+            vif.answer(Vif.ENTRIES)
+            copied += vif.statistics()["tx_copy_sent"]
+            vif.reconnect()
+        assert 512 - 64 <= copied <= 512
+        assert vif.frames() == ringtest_vif.known_outcome(A_RING_OF_PAGES).frames * 4
+
+
+@pytest.mark.parametrize("mode", VIF_MODES)
+def test_the_last_of_the_most_slots_may_be_empty(lab: Lab, front: Front, mode: str) -> None:
+    """The series corrects this, so there is no answer of stock's to compare with."""
+    script = [Packet([200] * (MOST_SLOTS - 1) + [0]), Packet([700])]
+    with tuned(lab, **VIF_MODES[mode]), Vif(front) as vif:
+        assert vif.play(script) == ringtest_vif.known_outcome(script)
+
+
+@pytest.mark.parametrize("name", REQUESTS)
+@pytest.mark.parametrize("mode", DISK_MODES)
+def test_requests(stock, lab: Lab, disk: Disk, mode: str, name: str) -> None:
+    with tuned(lab, **DISK_MODES[mode]):
+        assert disk.play(REQUESTS[name]) == stock[name] == ringtest_disk.known_outcome(REQUESTS[name])
+
+
+@pytest.mark.parametrize("operation", [READ, WRITE], ids=["read", "write"])
+@pytest.mark.parametrize(
+    ("mode", "unmaps"),
+    [("copy", 0), ("map", 2), ("map data", 1), ("map descriptors", 1), ("few buffers", 1)],
+)
+def test_each_disk_mode_is_what_it_says(lab: Lab, disk: Disk, mode: str, unmaps: int, operation: int) -> None:
+    script = [indirect(operation, [WHOLE] * 21)] * 8
+    with tuned(lab, **DISK_MODES[mode]):
+        flushed = flushes(disk, script)
+    assert flushed >= unmaps * len(script) if unmaps else flushed < len(script) / 2
+
+
+@pytest.mark.parametrize("operation", [READ, WRITE], ids=["read", "write"])
+def test_refused_requests_give_their_buffers_back(lab: Lab, disk: Disk, operation: int) -> None:
+    """They take more buffers in all than the ring may hold. Then the last one is still to be had."""
+    refused = [indirect(operation, [Segment(Grant.NOT_GRANTED)] * count, ERROR) for count in (32, 33)] * 16
+    pages = driver_pages(lab)
+    for _ in range(2):
+        assert disk.play(refused) == ringtest_disk.known_outcome(refused)
+    with tuned(lab, max_copy_pages=11):
+        assert sum(flushes(disk, [Request(operation, [WHOLE] * 11)]) for _ in range(6)) < 3
+    wait_for_pages(lab, pages)
+
+
+def test_a_read_that_outlives_its_connection_leaves_reused_grants_alone(front: Front) -> None:
+    """Once the backend has closed, a grant that can be ended is the guest's to use again."""
+    with Disk(front, pages=4) as disk:
+        others = front.take_pages(4)
+        with disk.stalled([Request(READ, [WHOLE] * 4)]):
+            disk.hang_up()
+            assert disk.data.revoke() == 0, "the read was mapped"
+            disk.data.grant(others)
+        disk.responses(1)
+        assert not any(front.read(others, 4))
+
+
+def test_destroying_a_guest_in_mid_transfer_returns_every_page(lab: Lab, vif: Vif, disk: Disk) -> None:
+    xen_mib, pages = free_mib(lab), driver_pages(lab)
+    doomed = Front(lab)
+    parked, limited, busy = Vif(doomed), Vif(doomed, rate="100000,3600000000"), Disk(doomed)
+    for _ in range(2):
+        parked.submit(A_RING_OF_PAGES)
+        parked.answer(Vif.ENTRIES)
+    limited.submit(A_RING_OF_PAGES)
+    assert "?" in limited.answer(1)
+
+    # Half as much again as may be copied, in sizes that end in an interrupt and in a worker.
+    requests = [indirect(operation, [WHOLE] * count) for operation in (READ, WRITE) for count in (32, 64)] * 8
+    idle = driver_pages(lab)
+    assert idle > pages + 2 * Vif.ENTRIES - NOISE
+    with busy.stalled(requests):
+        assert abs(driver_pages(lab) - idle - MAX_COPY_PAGES) < NOISE
+        doomed.domu.destroy()
+        wait_until("the vifs have gone", lambda: f"vif{doomed.domid}." not in lab.dom0.run("ip link").stdout)
+    for device in (parked, limited, busy):
+        device.remove()
+
+    # It stays, as a zombie, while Dom0 has any page of it mapped.
+    wait_until("the domain is gone", lambda: lab.dom0.run(f"xl list {doomed.domid}", check=False).status != 0)
+    wait_until("Xen has its memory back", lambda: free_mib(lab) >= xen_mib - 1)
+    wait_for_pages(lab, pages)
+
+    packets, reads = PACKETS["several slots"], REQUESTS["read: whole pages"]
+    assert vif.play(packets) == ringtest_vif.known_outcome(packets)
+    assert disk.play(reads) == ringtest_disk.known_outcome(reads)

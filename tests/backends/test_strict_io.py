@@ -1,0 +1,234 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""A strict Dom0 that serves stock guests loses its flushes, and none of their data.
+
+The counts are the whole machine's, from QEMU's trace.
+"""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+
+import pytest
+
+from pibooster.lab import BRIDGE, DOM0_ADDRESS, NIC_INTERFACES, SCRATCH_DISK, Domain, DomuConfig, Lab
+
+from tests.support import life_events as events
+from tests.support import traffic
+from tests.support.life import PATIENCE, Subject
+
+NETBACK, BLKBACK = (f"/sys/module/xen_{name}/parameters" for name in ("netback", "blkback"))
+#: At the far end of the pair of NICs, in a namespace of Dom0's.
+BEYOND_THE_NIC = "10.77.0.200"
+MIB = 8
+slow = pytest.mark.slow
+
+
+def start_guest(lab: Lab, **settings) -> Domain:
+    """A stock guest with no IOMMU context, whose disks have no persistent grants."""
+    lab.dom0.put(f"{BLKBACK}/feature_persistent", b"0")
+    config = DomuConfig(
+        linux="stock", pci=(), memory_mb=192, xl_config=('passthrough = "disabled"',), **settings
+    )
+    return traffic.install(lab.start_domu(config))
+
+
+def flushes(lab: Lab, work: Callable[[], object]) -> int:
+    """Count a second run, so that nothing is loaded or allocated for the first time."""
+    work()
+    before = lab.traced_flushes()
+    work()
+    return lab.traced_flushes() - before
+
+
+def flushes_a_mib(lab: Lab, guest: Domain, address: str) -> float:
+    return flushes(lab, lambda: traffic.send(guest, address, MIB)) / MIB
+
+
+def transfer(guest: Domain, direction: str, block: str = "1M") -> None:
+    ends = "if=/dev/zero of=/dev/xvdb oflag" if direction == "write" else "if=/dev/xvdb of=/dev/null iflag"
+    guest.run(f"dd {ends}=direct bs={block} iflag=count_bytes count={MIB}M status=none", timeout=PATIENCE)
+
+
+@contextlib.contextmanager
+def parameter(lab: Lab, path: str, value: int) -> Iterator[None]:
+    old = lab.dom0.get(path)
+    lab.dom0.put(path, str(value).encode())
+    yield
+    lab.dom0.put(path, old)
+
+
+@contextlib.contextmanager
+def xen_switched_off(lab: Lab, name: str) -> Iterator[None]:
+    lab.dom0.run(["xl", "set-parameters", f"{name}=0"])
+    yield
+    lab.dom0.run(["xl", "set-parameters", f"{name}=1"])
+
+
+def netback_count(lab: Lab, guest: Domain, name: str) -> int:
+    statistics = lab.dom0.run(["ethtool", "-S", f"vif{guest.domid}.0"]).stdout
+    return int(re.findall(rf"{name}: (\d+)", statistics)[0])
+
+
+def balloon_flushes_a_mib(lab: Lab) -> float:
+    dom0 = Subject(lab, lab.dom0)
+    before = lab.traced_flushes()
+    with events.ballooned_out(dom0, 32):
+        return (lab.traced_flushes() - before) / 32
+
+
+@pytest.fixture(scope="class")
+def lab(class_boot) -> Lab:
+    lab = class_boot(cpus=2, devices=("nvme", "nic"))
+    traffic.serve(traffic.install(lab.dom0))
+    return lab
+
+
+@pytest.fixture(scope="class")
+def guest(lab: Lab) -> Domain:
+    return start_guest(lab, vcpus=2, disks=(SCRATCH_DISK,))
+
+
+class TestPatchedDom0:
+    def test_sending_to_dom0(self, lab: Lab, guest: Domain) -> None:
+        assert flushes_a_mib(lab, guest, DOM0_ADDRESS) <= 1
+
+    def test_round_trips(self, lab: Lab, guest: Domain) -> None:
+        assert flushes(lab, lambda: traffic.round_trips(guest, DOM0_ADDRESS, 500)) <= 5
+
+    @slow
+    def test_sending_to_another_guest(self, lab: Lab, guest: Domain) -> None:
+        with start_guest(lab) as other:
+            traffic.serve(other)
+            assert flushes_a_mib(lab, guest, other.address) <= 1
+
+    @slow
+    def test_sending_over_the_bridge_and_out_of_a_nic(self, lab: Lab, guest: Domain) -> None:
+        near, far = NIC_INTERFACES
+        lab.dom0.run(
+            f"""set -e
+            ip netns add far
+            ip link set {far} netns far
+            ip -n far address add {BEYOND_THE_NIC}/24 dev {far}
+            ip -n far link set {far} up
+            ip link set {near} master {BRIDGE} up
+            until bridge link show dev {near} | grep -q forwarding; do sleep 0.2; done""",
+            timeout=PATIENCE,
+        )
+        server = traffic.serve(lab.dom0, "ip", "netns", "exec", "far")
+        rate = flushes_a_mib(lab, guest, BEYOND_THE_NIC)
+        server.stop()
+        lab.dom0.run(f"ip link set {near} nomaster && ip -n far link set {far} netns 1")
+        assert rate <= 1
+
+    @slow
+    @pytest.mark.parametrize("mtu", [1500, 9000])
+    @pytest.mark.parametrize("offloads", ["tx on sg on tso on", "tx on sg on tso off", "tx off sg off"])
+    def test_every_byte_arrives_through_several_queues(
+        self, lab: Lab, guest: Domain, offloads: str, mtu: int
+    ) -> None:
+        def configure(offloads: str, mtu: int) -> None:
+            lab.dom0.run(f"ip link set vif{guest.domid}.0 mtu {mtu} && ip link set {BRIDGE} mtu {mtu}")
+            guest.run(f"ethtool -K eth0 {offloads} && ip link set eth0 mtu {mtu}")
+
+        if "sg off" in offloads and mtu > 1500:
+            offloads = "tx off sg on"  # Without scatter-gather, netfront refuses jumbo frames.
+        configure(offloads, mtu)
+        copied, mapped = (netback_count(lab, guest, f"tx_{name}_sent") for name in ("copy", "zerocopy"))
+        traffic.send(guest, DOM0_ADDRESS, 1, streams=8)
+        traffic.round_trips(guest, DOM0_ADDRESS, 50)
+        assert netback_count(lab, guest, "tx_copy_sent") > copied
+        assert netback_count(lab, guest, "tx_zerocopy_sent") == mapped
+        configure("tx on sg on tso on", 1500)
+
+        assert guest.run("ls -d /sys/class/net/eth0/queues/tx-*").stdout.count("tx-") == 2
+        # TCP would hide a wrong byte by sending it again.
+        assert "TcpInCsumErrors 0" in " ".join(lab.dom0.run("nstat -asz TcpInCsumErrors").stdout.split())
+
+    @slow
+    def test_a_queue_at_its_limit_maps_and_recovers(self, lab: Lab, guest: Domain) -> None:
+        full = netback_count(lab, guest, "tx_copy_full")
+        with parameter(lab, f"{NETBACK}/tx_copy_pages", 8):
+            assert 1 < flushes_a_mib(lab, guest, DOM0_ADDRESS) <= 40
+        assert netback_count(lab, guest, "tx_copy_full") > full
+        assert flushes_a_mib(lab, guest, DOM0_ADDRESS) <= 1
+
+    @slow
+    def test_each_network_switch_brings_flushes_back(self, lab: Lab, guest: Domain) -> None:
+        with parameter(lab, f"{NETBACK}/tx_copy", 0):
+            assert 1 < flushes_a_mib(lab, guest, DOM0_ADDRESS) < 100
+            with xen_switched_off(lab, "gnttab-batch-flush"):
+                assert flushes_a_mib(lab, guest, DOM0_ADDRESS) > 100
+
+    @pytest.mark.parametrize("direction", ["write", "read"])
+    @pytest.mark.parametrize("block", ["1M", pytest.param("4k", marks=slow)])
+    def test_disk(self, lab: Lab, guest: Domain, direction: str, block: str) -> None:
+        assert flushes(lab, lambda: transfer(guest, direction, block)) <= MIB
+
+    @slow
+    def test_each_disk_switch_brings_flushes_back(self, lab: Lab, guest: Domain) -> None:
+        """A MiB is eight requests. Blkback also balloons pages out as its pool grows."""
+
+        def unmap_flushes_a_mib() -> float:
+            before = lab.dom0.counters()["xen.total.cause-grant"]
+            transfer(guest, "write")
+            return (lab.dom0.counters()["xen.total.cause-grant"] - before) / MIB
+
+        with parameter(lab, f"{BLKBACK}/copy_data", 0):
+            assert 8 <= unmap_flushes_a_mib() < 12
+            with parameter(lab, f"{BLKBACK}/copy_descriptors", 0):
+                assert unmap_flushes_a_mib() >= 16
+
+    @pytest.mark.parametrize("limit", [1024, pytest.param(40, marks=slow)])
+    def test_the_disk_holds_what_the_guest_wrote(self, lab: Lab, guest: Domain, limit: int) -> None:
+        """With few buffers, copied and mapped requests are in flight together."""
+        digest = "dd if={} bs=1M count=4 iflag=direct status=none | md5sum".format
+        with parameter(lab, f"{BLKBACK}/max_copy_pages", limit):
+            written = guest.run(
+                """set -e
+                head -c 4M /dev/urandom > /tmp/data
+                dd if=/tmp/data of=/dev/xvdb bs=1M oflag=direct status=none
+                dd if=/tmp/data of=/dev/xvdb bs=1536 skip=1 seek=1 count=20 oflag=direct status=none
+                md5sum < /tmp/data"""
+            ).stdout
+            assert guest.run(digest("/dev/xvdb")).stdout == written
+        assert lab.dom0.run(digest(SCRATCH_DISK)).stdout == written
+
+    def test_ballooning(self, lab: Lab) -> None:
+        before = lab.dom0.counters()
+        assert 0 < balloon_flushes_a_mib(lab) <= 5
+        after = lab.dom0.counters()
+        ballooning, other = (
+            after[f"xen.total.{leaf}"] - before[f"xen.total.{leaf}"]
+            for leaf in ("other-balloon", "cause-other")
+        )
+        assert 0 < ballooning <= other
+
+    @slow
+    def test_the_ballooning_switch_brings_flushes_back(self, lab: Lab) -> None:
+        with xen_switched_off(lab, "memory-batch-flush"):
+            assert balloon_flushes_a_mib(lab) > 200
+
+
+@slow
+def test_a_stock_dom0_kernel_gains_from_xen_alone(boot) -> None:
+    lab = boot(linux="stock")
+    traffic.serve(traffic.install(lab.dom0))
+    assert flushes_a_mib(lab, start_guest(lab), DOM0_ADDRESS) <= 20
+
+
+@slow
+def test_a_relaxed_dom0_maps_as_before(boot) -> None:
+    lab = boot(dom0_iommu="relaxed")
+    traffic.serve(traffic.install(lab.dom0))
+    guest = start_guest(lab)
+    traffic.send(guest, DOM0_ADDRESS, 1)
+    assert netback_count(lab, guest, "tx_copy_sent") == 0 < netback_count(lab, guest, "tx_zerocopy_sent")
+
+
+@slow
+def test_booting_dom0(boot) -> None:
+    stock = boot(xen="stock", linux="stock")
+    stock.close()
+    patched = boot()
+    assert patched.traced_flushes() <= 0.15 * stock.traced_flushes()
+    assert patched.dom0.counters()["xen.total.other-exchange"] > 0

@@ -1,0 +1,181 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The cache grows only with memory that nobody misses, and keeps its size on many vCPUs."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import re
+import time
+
+import pytest
+
+from pibooster.build.steps import capture
+from pibooster.host.ptcache import LEVELS
+from pibooster.lab import DomuConfig
+
+from tests.support.life import HOG, LINUX, MACHINE, PAGE_KB, WORK, Subject, Worker
+from tests.support.tracefs import TRACING, prepare_tracing
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+KPF_PGTABLE, KPF_MARKED = 1 << 26, 1 << 42
+BATCH, IDLE_PAGES = 64, 128
+#: The cache remembers demand for eleven minutes at most, and looks once a minute.
+FORGETTING = 13 * 60
+WARMING = 120
+
+
+@pytest.fixture(scope="class")
+def domain(class_boot):
+    lab = class_boot(**MACHINE, dom0_memory_mb=256, linux_args=("init_on_alloc=1",))
+    prepare_tracing(lab.dom0)
+    return Subject(lab, lab.dom0)
+
+
+@contextlib.contextmanager
+def tracing(domain, event, *, stacks=False):
+    """Yield a list, which gets the text of each event when the body has ended."""
+    records = []
+    domain.write(f"{TRACING}/options/stacktrace", int(stacks))
+    domain.write(f"{TRACING}/trace", "")
+    domain.write(f"{TRACING}/events/kmem/{event}/enable", 1)
+    yield records
+    domain.write(f"{TRACING}/events/kmem/{event}/enable", 0)
+    records += domain.read(f"{TRACING}/trace").split(f" {event}: ")[1:]
+
+
+def pages_with(domain, flags):
+    domain.target.run(f"cat /proc/kpageflags > {WORK}/flags")
+    pages = array.array("Q", domain.target.get(f"{WORK}/flags"))
+    return {pfn for pfn, page in enumerate(pages) if page & (KPF_PGTABLE | KPF_MARKED) == flags}
+
+
+class TestOneBoot:
+    def test_growing_steals_no_pageblock(self, domain):
+        """When unmovable pageblocks are used up, a table claims the next one, as it would on stock."""
+        with tracing(domain, "mm_page_alloc_extfrag", stacks=True) as thefts:
+            domain.fill_cache(4096)
+        ours = [theft for theft in thefts if "pte_alloc_one" in theft and "xas_" not in theft]
+        assert ours, "there was no need to steal"
+        assert not [theft for theft in ours if re.search("refill|xen_marks|alloc_order=[1-9]", theft)]
+
+    def test_a_page_is_prepared_once_for_each_table(self, domain):
+        """With init_on_alloc, each time costs a clear."""
+        domain.set_cache("cached_pages", 0)
+        with tracing(domain, "mm_page_alloc") as allocations:
+            domain.fill_cache(2048)
+            domain.set_cache("cached_pages", 0)
+        pages = sum(1 << int(re.search(r"order=(\d+)", line)[1]) for line in allocations)
+        assert 2048 < pages < 2048 * 3 // 2
+
+    def test_it_does_not_grow_below_the_low_watermark(self, domain):
+        def refills_for_a_burst():
+            domain.set_cache("cached_pages", 0)
+            before = domain.cache("refills")
+            domain.target.run([HOG, "tables", "512"])
+            return domain.cache("refills") - before
+
+        assert refills_for_a_burst() >= 4
+        memory = domain.table("/proc/meminfo")
+        spare_mib = (memory["MemAvailable"] - memory["MemTotal"] // 8) // 1024
+        # That puts the low watermark 30 % above the minimum. Set first, it spreads the hog over all zones.
+        domain.write("/proc/sys/vm/watermark_scale_factor", 3000)
+        hog = Worker.start(domain, f"exec {HOG} memory {spare_mib} {{file}}")
+        try:
+            wait_until("memory is taken", hog.count)
+            assert refills_for_a_burst() == 0
+        finally:
+            domain.write("/proc/sys/vm/watermark_scale_factor", 10)
+            hog.finish()
+
+    @pytest.mark.skipif(LINUX != "debug", reason="only the debug kernel can poison a page")
+    def test_poisoned_pages_are_written_off(self, domain):
+        """One goes bad in the cache, and one as a table."""
+        domain.lab.expect("Memory failure")
+        domain.fill_cache(1024)
+        in_use, before = domain.cache("pte/in_use"), pages_with(domain, KPF_PGTABLE | KPF_MARKED)
+        hog = Worker.start(domain, f"exec {HOG} tables 512 {{file}}")
+        wait_until("the tables exist", hog.count)
+        tables = sorted(pages_with(domain, KPF_PGTABLE | KPF_MARKED) - before)
+        cached = sorted(pages_with(domain, KPF_MARKED))
+        poisoned = {tables[len(tables) // 2], cached[len(cached) // 2]}
+        for pfn in poisoned:
+            address = pfn * PAGE_KB * 1024
+            domain.target.run(f"echo {address} > /sys/devices/system/memory/hard_offline_page", check=False)
+        hog.finish()
+        wait_until("the tables are back", lambda: domain.cache("pte/in_use") <= in_use + 20)
+
+        domain.set_cache("cached_pages", 0)
+        wait_until("both are counted as lost", lambda: domain.cache("leaked_pages") == 2)
+        domain.fill_cache(2048)
+        assert not poisoned & (pages_with(domain, KPF_MARKED) | pages_with(domain, KPF_PGTABLE))
+
+
+@contextlib.contextmanager
+def kernel_tables_made(domain):
+    """Yield a function that counts the new tables of the kernel's own address space."""
+    symbols = capture(["nm", domain.lab.linux.vmlinux])
+    init_mm = re.search(r"^(\w+) . init_mm$", symbols, re.MULTILINE)[1]
+    event = f"{TRACING}/events/xen/xen_mmu_alloc_ptpage"
+    prepare_tracing(domain.target)
+    domain.write(f"{event}/filter", f"mm == 0x{init_mm}")
+    domain.write(f"{event}/enable", 1)
+    yield lambda: domain.read(f"{TRACING}/trace").count("xen_mmu_alloc_ptpage:")
+    domain.write(f"{event}/enable", 0)
+
+
+def sleep_until(moment):
+    time.sleep(max(moment - time.monotonic(), 0))
+
+
+@pytest.fixture(scope="class")
+def lab(class_boot):
+    return class_boot(linux=LINUX, cpus=2)
+
+
+@pytest.fixture(scope="class")
+def idle(lab):
+    guest = Subject(lab, lab.start_domu(DomuConfig(vcpus=8, pci=())))
+    guest.target.run(f"for c in $(seq 0 7); do taskset -c $c {HOG} tables 1000; done")
+    wait_until("the tables are back", lambda: guest.cache("cached_pages") > 4 * IDLE_PAGES)
+    return guest, time.monotonic()
+
+
+class TestEightVcpus:
+    """One guest is left alone while the other works."""
+
+    @pytest.mark.usefixtures("idle")
+    def test_a_wandering_load_stays_warm(self, lab, record_property):
+        """Kernel stacks move through the vmalloc area, whose tables cost a flush each and then stay."""
+        guest = Subject(lab, lab.start_domu(DomuConfig(vcpus=8)))
+        with kernel_tables_made(guest) as kernel_tables:
+            load = guest.target.start(
+                "while :; do for c in 0 1 2 3 4 5 6 7; do taskset -c $c sleep 0.2; done; done"
+            )
+
+            def counts():
+                """Take the first two as they were at one moment."""
+                while True:
+                    tables, flushes = kernel_tables(), lab.traced_flushes(guest.target)
+                    if (tables, flushes) == (kernel_tables(), lab.traced_flushes(guest.target)):
+                        owned = guest.cache("cached_pages") + sum(guest.cache(f"{x}/in_use") for x in LEVELS)
+                        return flushes, tables, guest.cache("refills"), owned, guest.cache("pgd/hits")
+
+            time.sleep(WARMING)
+            warm = counts()
+            time.sleep(FORGETTING - WARMING)
+            flushes, tables, refills, growth, hits = (b - a for a, b in zip(warm, counts(), strict=True))
+            load.stop()
+
+        record_property("flushes, kernel tables, refills, growth", (flushes, tables, refills, growth))
+        assert flushes == tables + refills
+        # A busy host delays RCU, and so can raise the peak. No refill may replace what has decayed.
+        assert refills == 0 or (refills <= 2 and growth > (refills - 0.5) * BATCH)
+        assert hits > 1000
+
+    def test_an_idle_guest_decays(self, idle):
+        guest, since = idle
+        sleep_until(since + FORGETTING)
+        assert guest.cache("cached_pages") == IDLE_PAGES

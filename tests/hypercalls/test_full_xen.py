@@ -1,0 +1,122 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""A guest with passthrough balloons up until Xen has no free memory, and every domain carries on."""
+
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from pibooster.lab import DomuConfig, Lab
+
+from tests.support import life_events as events
+from tests.support.frametest import Guest, free_mib
+from tests.support.life import LINUX, PATIENCE, Subject
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+
+DOM0_MB, GUEST_MB, MACHINE_MB = 512, 384, 1088
+#: More than the machine has left for the guest.
+GUEST_MAX_MB = 768
+WIDTH = 400
+
+
+@dataclass
+class FullXen:
+    lab: Lab
+    dom0: Subject
+    domu: Subject
+
+    def __post_init__(self) -> None:
+        """Let the guest ask for more than there is. It keeps asking."""
+        self.lab.dom0.run(["xl", "mem-set", self.domu.target.name, f"{GUEST_MAX_MB}m"])
+        self.domu.write(f"{events.BALLOON}/max_retry_count", 0)
+        self.domu.write(f"{events.BALLOON}/max_schedule_delay", 1)
+        self.wait_until_full()
+
+    def wait_until_full(self) -> None:
+        wait_until("Xen has no free memory", lambda: free_mib(self.lab) == 0)
+        assert int(self.domu.read(f"{events.BALLOON}/info/current_kb")) < GUEST_MAX_MB * 1024
+
+    def assert_healthy(self) -> None:
+        self.wait_until_full()
+        self.dom0.assert_healthy()
+        self.domu.assert_healthy()
+
+
+def start(boot, *xen_args: str) -> FullXen:
+    lab = boot(
+        linux=LINUX,
+        cpus=2,
+        dom0_memory_mb=DOM0_MB,
+        memory_mb=MACHINE_MB,
+        devices=("nvme", "edu"),
+        xen_args=xen_args,
+    )
+    events.provide_virtual_disk(lab)
+    config = DomuConfig(
+        vcpus=2, memory_mb=GUEST_MB, disks=(events.DISK_LOOP,), xl_config=(f"maxmem = {GUEST_MAX_MB}",)
+    )
+    return FullXen(lab, Subject(lab, lab.dom0), Subject(lab, lab.start_domu(config)))
+
+
+def burst(domain: Subject, *, cache: bool) -> None:
+    """Make thousands of tables, from frames that have never been one."""
+    domain.set_cache("enabled", int(cache))
+    domain.set_cache("cached_pages", 0)
+    command = ["pibooster", "stress", "burst", "--width", str(WIDTH), "--count", str(WIDTH), "--json"]
+    summary = json.loads(domain.target.run(command, timeout=PATIENCE).stdout.splitlines()[-1])
+    assert summary["operations"] >= WIDTH
+    domain.set_cache("cached_pages", 0)
+
+
+@pytest.fixture(scope="class")
+def full(class_boot) -> FullXen:
+    return start(class_boot)
+
+
+class TestFullXen:
+    """These share one boot."""
+
+    @pytest.mark.parametrize("cache", [True, False], ids=["cache-on", "cache-off"])
+    @pytest.mark.parametrize("name", ["dom0", "domu"])
+    def test_a_burst_of_processes(self, full: FullXen, name: str, cache: bool) -> None:
+        burst(getattr(full, name), cache=cache)
+        full.assert_healthy()
+
+    def test_the_guests_virtual_disk_works(self, full: FullXen) -> None:
+        """Dom0 maps grants of frames that the guest got last, and that Dom0 has never mapped."""
+        full.domu.sweep_disk("/dev/xvdb")
+        full.assert_healthy()
+
+    def test_the_guests_virtual_nic_works(self, full: FullXen) -> None:
+        """The guest's agent answers over that NIC, whose back end maps a grant for each packet."""
+        content = bytes(range(251)) * 65536
+        full.domu.target.put("/root/content", content)
+        assert full.domu.target.get("/root/content") == content
+        full.assert_healthy()
+
+    def test_the_guests_own_device_reaches_all_its_memory(self, full: FullXen) -> None:
+        full.domu.sweep_disk()
+        full.assert_healthy()
+
+    def test_an_exchange_loses_no_frame(self, full: FullXen) -> None:
+        """Drivers exchange frames to get memory for DMA."""
+        if LINUX != "patched":
+            pytest.skip("the test module is built for the patched kernel")
+        guest = Guest.dom0(full.lab)
+        status, frame = guest.exchange(*guest.alloc())
+
+        assert status == "OK"
+        assert guest.device_reaches(frame) == [frame]
+        full.assert_healthy()
+
+
+def test_page_tables_need_no_reserve(boot) -> None:
+    """With nothing withheld for grants, the guest takes Xen's very last page."""
+    full = start(boot, "dom0-grant-reserve=0")
+    for cache in (False, True):
+        burst(full.dom0, cache=cache)
+    full.dom0.assert_healthy()
+    assert free_mib(full.lab) == 0
+    full.domu.target.check_alive()

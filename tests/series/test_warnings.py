@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""What the Linux series touches compiles without a warning, with its option on and off.
+
+Xen needs no such test: it is always built with -Werror.
+"""
+
+from pathlib import Path
+
+import pytest
+
+from pibooster.build import kconfig, linux, releases, series
+from pibooster.build.builder import CCACHE
+from pibooster.build.kernel import LAB_CONFIG, SERIES_OPTIONS
+
+from tests.series.trees import assert_silent_make, configure_linux, kept_tree, linux_series, source_of
+
+
+@pytest.mark.parametrize("value", ["y", "n"])
+def test_touched_objects_have_no_warnings(value: str) -> None:
+    source = source_of("linux", releases.LINUX)
+    patches = linux_series()
+    c_files = sorted(Path(name) for name in series.touched(patches) if name.endswith(".c"))
+    stock = linux("stock").tree
+    old = [name.with_suffix(".o") for name in c_files if (stock / name.with_suffix(".o")).exists()]
+    new = [name.with_suffix(".o") for name in c_files if not (source.path / name).exists()]
+    objects = [*old, *new]
+    # Naming an object builds it whatever the configuration. Naming its folder lets the makefile decide.
+    folders = {f"{name.parent}/" for name in new}
+    assert old, "the series touches no C file of the lab's kernel"
+
+    with kept_tree("linux-warnings-test", source, patches) as tree:
+        configure_linux(tree, kconfig.read(LAB_CONFIG) | dict.fromkeys(SERIES_OPTIONS, value), CCACHE)
+        for name in objects:
+            (tree / name).unlink(missing_ok=True)  # An object that is up to date would say nothing.
+
+        targets = [*(name for name in old if f"{name.parent}/" not in folders), *sorted(folders)]
+        assert_silent_make(tree, CCACHE, *targets)
+        assert all((tree / name).exists() for name in (objects if value == "y" else old))
