@@ -5,7 +5,7 @@ In the cache:
 
     sources/ORIGIN/VERSION/       pristine
     work/ORIGIN-VARIANT/tree/     built in place, and kept for the next build
-    builds/ORIGIN-VARIANT/KEY/    finished files and build.json; never changed
+    builds/ORIGIN-VARIANT/KEY/    finished files and build.json; the files never change
     builds/ORIGIN-VARIANT/current a link to the last of these
 
 KEY is a digest of every input, so a cached build is used only if building would give the same again.
@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from pibooster.build import files, kconfig, series, sources
+from pibooster.build import files, kconfig, parts, series, sources
 from pibooster.build.series import Patch
 from pibooster.build.steps import capture, run_step
 from pibooster.build.worktree import WorkTree
@@ -69,9 +69,8 @@ class Builder(abc.ABC):
     """One variant of one project."""
 
     project: ClassVar[str]
-    #: Each variant, and the part of the series that it takes: a slice, or all up to the patch whose file
-    #: name holds this text.
-    variants: ClassVar[Mapping[str, slice | str]]
+    #: Each variant, and the parts of the series that it takes, with those that they need. None is all.
+    variants: ClassVar[Mapping[str, tuple[str, ...] | None]]
     tools: ClassVar[Mapping[str, str]]
 
     def __init__(self, variant: str, release: str, tree: Path | None, flavour: str = "") -> None:
@@ -127,6 +126,7 @@ class Builder(abc.ABC):
         settings = kconfig.render(options) + json.dumps(self.environment(source))
         tree_key = files.digest(base_key, series.patch_hash(patches), settings)
         folder = shelf / files.digest(tree_key, series.patch_hash(extras))
+        record = self._record(source, [*patches, *extras])
 
         tree = WorkTree(self.home, source.path)
         # Says which inputs the tree stands for. Modules are built against it, so it must match the image.
@@ -143,31 +143,22 @@ class Builder(abc.ABC):
                 tree.apply([*patches, *extras])
                 outputs = self.compile(tree.path, options, source)
                 if not folder.is_dir():
-                    self._publish(folder, outputs, source, [*patches, *extras])
+                    self._publish(folder, outputs, record)
                 tree.apply(patches)
                 files.write(finished, tree_key)
+            # The key leaves out the patches' names, which follow their subjects.
+            if files.read_if_present(folder / "build.json") != record:
+                files.write(folder / "build.json", record)
             self._make_current(folder)
         return self._published(folder, source.newest_version)
 
     def _patches(self) -> list[Patch]:
-        part = self.variants[self.variant]
-        if part == slice(0):
+        wanted = self.variants[self.variant]
+        if wanted == ():
             return []
-        folder = series_dir(self.project, self.release)
-        patches = series.read(folder)
-        if isinstance(part, slice):
-            return patches[part]
-        ends = [number for number, patch in enumerate(patches, 1) if part in patch.path.name]
-        if len(ends) != 1:
-            raise PiBoosterError(
-                f"the {self.variant} variant ends with the patch whose name holds {part!r}, but "
-                f"{folder / 'series'} lists {len(ends)} of those; restore that patch's subject"
-            )
-        return patches[: ends[0]]
+        return parts.patches_of(parts.read(series_dir(self.project, self.release), wanted))
 
-    def _publish(
-        self, folder: Path, outputs: Mapping[str, Path], source: sources.Source, patches: Sequence[Patch]
-    ) -> None:
+    def _record(self, source: sources.Source, patches: Sequence[Patch]) -> str:
         record = {
             "project": self.project,
             "variant": self.variant,
@@ -177,11 +168,15 @@ class Builder(abc.ABC):
             "patches": [patch.path.name for patch in patches],
             "patch_hash": series.patch_hash(patches),
         }
+        return json.dumps(record, indent=2) + "\n"
+
+    @staticmethod
+    def _publish(folder: Path, outputs: Mapping[str, Path], record: str) -> None:
         with files.replacing(folder) as partial:
             partial.mkdir()
             for name, path in outputs.items():
                 shutil.copyfile(path, partial / name)
-            (partial / "build.json").write_text(json.dumps(record, indent=2) + "\n")
+            (partial / "build.json").write_text(record)
 
     @staticmethod
     def _make_current(folder: Path) -> None:

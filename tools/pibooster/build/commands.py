@@ -27,8 +27,8 @@ def register(parser: argparse.ArgumentParser) -> None:
         "--variant",
         action="append",
         choices=XenBuilder.variants,
-        help="may be repeated (default: stock and patched); counters is Xen with only the flush counters, "
-        "cache is Xen without the fast paths, and debug is patched with run-time checks",
+        help="may be repeated (default: stock and patched); counters and cache are Xen with that part of "
+        "the series and what it needs, and debug is patched with run-time checks",
     )
     add_source_options(parser, releases.DEFAULT_XEN)
     parser.add_argument("--out", type=Path, metavar="DIR", help="where the links go (default: build/out)")

@@ -1,13 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A series as a git tree, and back. The tag `base` marks the source under the patches."""
+"""A series as a git tree, and back.
+
+The tag `base` marks the source under the patches. A part opens with an empty commit, whose message is its
+cover letter.
+"""
 
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pibooster.build import files, releases, series
+from pibooster.build import files, parts, releases, series
+from pibooster.build.parts import Letter, Part
+from pibooster.build.series import Patch
 from pibooster.build.steps import StepError, capture
 from pibooster.console import note, warn
 from pibooster.errors import PiBoosterError
@@ -21,8 +27,9 @@ _FORMAT = (
     *("--subject-prefix=PATCH", "--suffix=.patch", "--filename-max-length=64", "--abbrev=12"),
     *("--diff-algorithm=myers", "--indent-heuristic", "--unified=3", "--inter-hunk-context=0"),
     *("--src-prefix=a/", "--dst-prefix=b/", "-O/dev/null", "--stat=72", "--summary"),
+    *("--encoding=UTF-8", "--encode-email-headers"),
 )
-_AUTHORSHIP = re.compile(rb"^From: .*\n(?: .*\n)*Date: .*\n", re.MULTILINE)
+_DATE = re.compile(rb"^Date: .*", re.MULTILINE)
 
 
 def git(tree: Path, *arguments: str | Path) -> str:
@@ -42,8 +49,22 @@ def require_unused(tree: Path) -> None:
         raise PiBoosterError(f"{tree} already exists and is not an empty folder; choose another name")
 
 
-def create(tree: Path, pristine: Path, version: str, patches: Sequence[series.Patch]) -> None:
-    """Make `tree` a repository with `pristine` as its base and a commit for each patch."""
+def _as_mail(letter: Letter) -> bytes:
+    headers = f"From: {releases.AUTHOR}\nDate: {releases.PATCH_DATE}\nContent-Type: text/plain; charset=UTF-8"
+    return f"{headers}\nSubject: {letter.text}".encode()
+
+
+def _mails(taken: Sequence[Part], scratch: Path) -> Iterator[Path]:
+    for part in taken:
+        if part.letter:
+            (scratch / part.name).write_bytes(_as_mail(part.letter))
+            yield scratch / part.name
+        yield from (patch.path.resolve() for patch in part.patches)
+
+
+def create(tree: Path, pristine: Path, version: str, taken: Sequence[Part]) -> None:
+    """Make `tree` a repository with `pristine` as its base and a commit for each letter and patch."""
+    series.touched(parts.patches_of(taken))  # Refuses a patch without a diff, which would pass for a letter.
     require_unused(tree)
     note(f"Committing {version} in {tree}")
     with files.replacing(tree) as partial:
@@ -54,12 +75,14 @@ def create(tree: Path, pristine: Path, version: str, patches: Sequence[series.Pa
         git(partial, "commit", "--quiet", "--message", f"Import {version}")
         git(partial, "tag", "base")
     try:
-        git(tree, "am", *(patch.path.resolve() for patch in patches))
+        # One `git am` for everything, so that it can be continued to the end after a conflict.
+        with tempfile.TemporaryDirectory() as scratch:
+            git(tree, "am", "--empty=keep", "--keep-non-patch", *_mails(taken, Path(scratch)))
     except StepError as error:
         raise PiBoosterError(
             f"the series doesn't apply to {version}:\n{error.output}"
             f"In {tree}, run `git am --show-current-patch=diff | git apply --reject`, make the rejected "
-            "changes by hand, `git add` them, and run `git am --continue`."
+            "changes by hand, `git add` them, and run `git am --continue --empty=keep`."
         ) from None
 
 
@@ -80,21 +103,55 @@ def _check_exportable(tree: Path) -> None:
         warn(f"{tree} has uncommitted changes, which are not exported")
 
 
+def _entries(tree: Path) -> Iterator[Letter | Patch]:
+    """The commits above `base`. The patches are numbered without gaps."""
+    below = git(tree, "rev-parse", "refs/tags/base^{tree}").strip()
+    log = ("log", "-z", "--reverse", "--no-show-signature", "--encoding=UTF-8", "--format=%H %T %B")
+    number = 0
+    for record in git(tree, *log, "refs/tags/base..HEAD").split("\0")[:-1]:
+        commit, content, message = record.split(" ", 2)
+        subject = message.partition("\n")[0]
+        origin = f"commit {commit[:12]} ({subject})"
+        is_empty, is_letter, below = content == below, subject.startswith("Part:"), content
+        if is_letter and not is_empty:
+            raise PiBoosterError(f"{origin} opens a part and changes files too; make the changes a patch")
+        if is_empty and not is_letter:
+            raise PiBoosterError(f"{origin} changes nothing; drop it, or begin it with `Part: NAME`")
+        if is_letter:
+            yield Letter.parse(message, origin)
+            continue
+        number += 1
+        with tempfile.TemporaryDirectory() as scratch:
+            git(tree, *_FORMAT, "--output-directory", scratch, f"--start-number={number}", "-1", commit)
+            (path,) = Path(scratch).iterdir()
+            date = f"Date: {releases.PATCH_DATE}".encode()
+            yield Patch(Path(path.name), _DATE.sub(date, path.read_bytes(), count=1))
+
+
 def export(tree: Path, folder: Path) -> list[str]:
     """Replace the series in `folder` with the commits above `base`, and return the patches' names."""
     _check_exportable(tree)
-    with tempfile.TemporaryDirectory() as scratch:
-        git(tree, *_FORMAT, "--output-directory", scratch, "refs/tags/base..HEAD")
-        exported = {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
+    exported = parts.divide(_entries(tree), tree)
     if not exported:
         raise PiBoosterError(f"{tree} has no commits above `base`; commit your changes first")
-    authorship = f"From: {releases.AUTHOR}\nDate: {releases.PATCH_DATE}\n".encode()
-    superseded = set(series.names(folder)) - exported.keys()
-    for name, content in exported.items():
-        with files.replacing(folder / name) as partial:
-            partial.write_bytes(_AUTHORSHIP.sub(authorship, content, count=1))
-    files.write(folder / "series", "".join(f"{name}\n" for name in exported))
+    if lost := [name for name in parts.names(folder) if name not in {part.name for part in exported}]:
+        raise PiBoosterError(
+            f"the series in {folder} has parts that {tree} lacks, and exporting would delete them: "
+            f"{', '.join(lost)}. Export to another folder with --series, or take your commits to a tree that "
+            "has every part. To drop or rename a part, first delete its letter and its line in `series`."
+        )
+
+    patches = parts.patches_of(exported)
+    superseded = set(series.names(folder)) - {patch.path.name for patch in patches}
+    contents = {folder / patch.path: patch.content for patch in patches}
+    for part in exported:
+        if part.letter:
+            contents[parts.letter_path(folder, part.name)] = part.letter.text.encode()
+    contents[folder / "series"] = parts.series_file(exported).encode()
+    for path, content in contents.items():
+        with files.replacing(path) as partial:
+            partial.write_bytes(content)
     for path in folder.iterdir():
         if path.name in superseded:
             path.unlink()
-    return list(exported)
+    return [patch.path.name for patch in patches]

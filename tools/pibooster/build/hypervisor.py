@@ -28,12 +28,12 @@ class XenBuild:
 
 class XenBuilder(Builder):
     project = "xen"
-    variants: ClassVar[Mapping[str, slice | str]] = {
-        "stock": slice(0),
-        "counters": slice(1),
-        "cache": "mark-and-unmark",
-        "patched": slice(None),
-        "debug": slice(None),
+    variants: ClassVar[Mapping[str, tuple[str, ...] | None]] = {
+        "stock": (),
+        "counters": ("counters",),
+        "cache": ("cache",),
+        "patched": None,
+        "debug": None,
     }
     tools: ClassVar[Mapping[str, str]] = {"ccache": "ccache", "python3": "python3"}
 
@@ -75,7 +75,7 @@ def xen(
 ) -> XenBuild:
     """Xen, built if the cache has no build from the same inputs.
 
-    The variants are stock, counters (the first patch only), cache (without the fast paths), patched, and
+    The variants are stock, counters and cache (that part of the series, with what it needs), patched, and
     debug (patched, with assertions). `extra_patches` go on top, for tests. `source` is a tree to use instead
     of Debian's.
     """

@@ -45,10 +45,10 @@ class LinuxBuild:
 
 class LinuxBuilder(Builder):
     project = "linux"
-    variants: ClassVar[Mapping[str, slice]] = {
-        "stock": slice(0),
-        "patched": slice(None),
-        "debug": slice(None),
+    variants: ClassVar[Mapping[str, tuple[str, ...] | None]] = {
+        "stock": (),
+        "patched": None,
+        "debug": None,
     }
     tools: ClassVar[Mapping[str, str]] = {"bc": "bc", "lz4": "lz4", "perl": "perl"}
 

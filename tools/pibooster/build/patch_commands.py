@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""`pibooster patches tree` and `pibooster patches export`."""
+"""`pibooster patches`."""
 
 import argparse
+import re
+import textwrap
 from pathlib import Path
 
-from pibooster.build import gittree, releases, series, sources
+from pibooster.build import gittree, parts, releases, sources
+from pibooster.build.series import Patch
 from pibooster.errors import UsageError
 from pibooster.paths import checkout_dir, series_dir
 
@@ -15,20 +18,27 @@ _DEFAULTS = {"xen": releases.DEFAULT_XEN, "linux": releases.LINUX}
 def register(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
+    listing = actions.add_parser(
+        "list",
+        help="show a series' parts and patches",
+        description="Show each part of a series: its title, the parts that it needs, and its patches. "
+        "A part named with --part is shown with its whole cover letter.",
+    )
+    _add_series_options(listing, f"Xen {releases.DEFAULT_XEN}, Linux {releases.LINUX}")
+    listing.add_argument("--paths", action="store_true", help="print only the patches' paths, for `git am`")
+    listing.set_defaults(run=_list)
+
     tree = actions.add_parser(
         "tree",
         help="make a git tree with a commit for each patch",
-        description="Make a git tree: the source, tagged `base`, and a commit for each patch. If a patch "
-        "doesn't apply, `git am` stops there; resolve it, continue, and export the series.",
+        description="Make a git tree: the source, tagged `base`, an empty commit with each part's cover "
+        "letter, and a commit for each patch. If a patch doesn't apply, `git am` stops there; resolve it, "
+        "continue, and export the series.",
     )
-    tree.add_argument("project", choices=sources.NAMES)
+    _add_series_options(tree, f"that of --source, or Xen {releases.DEFAULT_XEN}")
     tree.add_argument("tree", type=Path, metavar="DIR", help="a new or empty folder")
-    tree.add_argument("--release", help=f"default: that of --source, or Xen {releases.DEFAULT_XEN}")
     tree.add_argument(
         "--source", type=Path, metavar="DIR", help="start from a copy of this tree, not Debian's"
-    )
-    tree.add_argument(
-        "--series", type=Path, metavar="DIR", help="the series to apply (default: the release's)"
     )
     tree.set_defaults(run=_tree)
 
@@ -36,7 +46,7 @@ def register(parser: argparse.ArgumentParser) -> None:
         "export",
         help="write a git tree's commits as the series",
         description="Replace a series with the commits between the tag `base` and HEAD. The same commits "
-        "always give the same files.",
+        "always give the same files. A tree that lacks one of the series' parts is refused.",
     )
     export.add_argument("tree", type=Path, metavar="DIR", help="a Xen or Linux git tree")
     export.add_argument(
@@ -48,20 +58,63 @@ def register(parser: argparse.ArgumentParser) -> None:
     export.set_defaults(run=_export)
 
 
+def _add_series_options(parser: argparse.ArgumentParser, default_release: str) -> None:
+    parser.add_argument("project", choices=sources.NAMES)
+    parser.add_argument(
+        "--part",
+        action="append",
+        metavar="NAME",
+        help="only this part and those that it needs; may be repeated",
+    )
+    parser.add_argument("--release", help=f"default: {default_release}")
+    parser.add_argument("--series", type=Path, metavar="DIR", help="a series other than the release's")
+
+
+def _unsupported(project: str, release: str) -> str:
+    return f"{sources.NAMES[project]} {release} is not supported; choose {' or '.join(_RELEASES[project])}"
+
+
+def _label(patch: Patch) -> str:
+    number = re.match(r"\d+(?=-)", patch.path.name)
+    return f"{number[0]}  {patch.subject}" if number and patch.subject else patch.path.name
+
+
+def _list(args: argparse.Namespace) -> int:
+    release = args.release or _DEFAULTS[args.project]
+    if release not in _RELEASES[args.project] and not args.series:
+        raise UsageError(_unsupported(args.project, release))
+    taken = parts.read(args.series or series_dir(args.project, release), args.part)
+    if args.paths:
+        print(*(patch.path.absolute() for patch in parts.patches_of(taken)), sep="\n")
+        return 0
+    blocks = []
+    for part in taken:
+        lines = [_label(patch) for patch in part.patches]
+        if part.letter:
+            about = f"Needs: {', '.join(part.needs) or 'none'}"
+            if part.name in (args.part or ()):
+                about = part.letter.text.partition(f"\n\n{part.letter.title}\n")[2].strip("\n")
+            body = textwrap.indent("\n".join([about, *lines]), "    ")
+            lines = [f"{part.name}: {part.letter.title}", body]
+        blocks.append("\n".join(lines))
+    print(*blocks, sep="\n\n")
+    return 0
+
+
 def _tree(args: argparse.Namespace) -> int:
     own = sources.user_tree(args.project, args.source)
     release = args.release or (sources.identify(own)[1] if own else _DEFAULTS[args.project])
     if release not in _RELEASES[args.project] and not (own and args.series):
         raise UsageError(
-            f"{sources.NAMES[args.project]} {release} is not supported; choose "
-            f"{' or '.join(_RELEASES[args.project])}, or give both --source and --series to port to it"
+            f"{_unsupported(args.project, release)}, or give both --source and --series to port to it"
         )
     gittree.require_unused(args.tree)
-    patches = series.read(args.series or series_dir(args.project, release))
+    taken = parts.read(args.series or series_dir(args.project, release), args.part)
     source = sources.get(args.project, release, own)
     version = f"{sources.NAMES[args.project]} {source.version}"
-    gittree.create(args.tree.resolve(), source.path, version, patches)
-    print(f"{args.tree}: {version} and {len(patches)} patches")
+    gittree.create(args.tree.resolve(), source.path, version, taken)
+    names = f" ({', '.join(part.name for part in taken)})" if taken[0].letter else ""
+    print(f"{args.tree}: {version} and {len(parts.patches_of(taken))} patches{names}")
     return 0
 
 

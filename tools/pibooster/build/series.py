@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Reading a patch series, and applying patches with no fuzz."""
 
+import email
+import email.policy
 import re
 import shutil
 from collections.abc import Iterable, Sequence
@@ -13,6 +15,7 @@ from pibooster.errors import PiBoosterError
 
 _PATH = re.compile(r"^(?:(?:---|\+\+\+) [^/\s]+/|(?:rename|copy) (?:from|to) )([^\t\r\n]+)", re.MULTILINE)
 _GIT_PATH = re.compile(r"^diff --git a/(\S+) ", re.MULTILINE)
+_DIFF = re.compile(rb"^(?:diff --git |--- \S)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,21 @@ class Patch:
             raise PiBoosterError(f"the patch {path} doesn't exist; restore it, or correct its name")
         return cls(path, path.read_bytes())
 
+    @property
+    def diff(self) -> bytes:
+        """All that a build takes of it: no header, no message."""
+        start = _DIFF.search(self.content)
+        return self.content[start.start() :] if start else b""
+
+    @property
+    def subject(self) -> str:
+        """Empty if it is a bare diff."""
+        header = email.message_from_bytes(self.content, policy=email.policy.default).get("Subject", "")
+        return re.sub(r"^\[PATCH[^]]*\] *", "", str(header))
+
     def touched(self) -> set[str]:
         """The files that it changes, creates or deletes."""
-        text = self.content.decode(errors="surrogateescape")
+        text = self.diff.decode(errors="surrogateescape")
         names = {*_PATH.findall(text), *_GIT_PATH.findall(text)}
         if not names:
             raise PiBoosterError(f"{self.path} changes no file; it must be a unified diff for `patch -p1`")
@@ -42,10 +57,22 @@ class Patch:
         return names
 
 
+def lines(folder: Path) -> list[str]:
+    """Those of the folder's `series` file, if it has one."""
+    path = folder / "series"
+    try:
+        return path.read_text(encoding="utf-8-sig").splitlines() if path.is_file() else []
+    except UnicodeDecodeError:
+        raise PiBoosterError(f"{path} is not UTF-8 text; save it as that") from None
+
+
+def entry(line: str) -> str:
+    """The patch that a line of `series` names, if any."""
+    return line.partition("#")[0].strip()
+
+
 def names(folder: Path) -> list[str]:
-    """The entries of the folder's `series` file, if it has one."""
-    lines = (line.partition("#")[0].strip() for line in files.read_if_present(folder / "series").splitlines())
-    return [line for line in lines if line]
+    return [name for line in lines(folder) if (name := entry(line))]
 
 
 def read(folder: Path) -> list[Patch]:
@@ -61,7 +88,8 @@ def touched(patches: Iterable[Patch]) -> set[str]:
 
 
 def patch_hash(patches: Sequence[Patch]) -> str:
-    return files.digest(*(patch.content for patch in patches)) if patches else "none"
+    """Rewording a message doesn't change it, and so builds nothing again."""
+    return files.digest(*(patch.diff for patch in patches)) if patches else "none"
 
 
 def copy_files(names: Iterable[str], source: Path, destination: Path) -> None:
@@ -78,7 +106,7 @@ def stage(patches: Sequence[Patch], source: Path, destination: Path) -> None:
     copy_files(touched(patches), source, destination)
     current = destination.absolute() / ".patch"
     for patch in patches:
-        current.write_bytes(patch.content)
+        current.write_bytes(patch.diff)
         options = ["-p1", "--fuzz=0", "--batch", "--forward", "--no-backup-if-mismatch", "--reject-file=-"]
         try:
             capture(["patch", *options, "--input", current], cwd=destination)
