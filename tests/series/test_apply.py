@@ -7,14 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from pibooster.build import gittree, releases, series, sources
+from pibooster.build import gittree, parts, series, sources
 from pibooster.build.steps import capture
 from pibooster.paths import series_dir
 
-pytestmark = pytest.mark.parametrize(
-    ("project", "release"),
-    [*(("xen", release) for release in releases.XEN_SUITES), ("linux", releases.LINUX)],
-)
+from tests.series.trees import ALL_SERIES
+
+pytestmark = pytest.mark.parametrize(("project", "release"), ALL_SERIES)
 
 
 @pytest.fixture
@@ -47,12 +46,14 @@ def test_series_lists_every_patch_in_order(folder: Path) -> None:
 
 def test_git_am_applies_it_and_export_gives_it_back(base: Path, folder: Path, tmp_path: Path) -> None:
     patches = series.read(folder)
-    gittree.create(tmp_path / "git", base, "base", patches)
+    gittree.create(tmp_path / "git", base, "base", parts.read(folder))
     assert_same_as_builder(tmp_path / "git", base, folder)
 
     assert gittree.export(tmp_path / "git", tmp_path / "exported") == series.names(folder)
     for patch, again in zip(patches, series.read(tmp_path / "exported"), strict=True):
         assert without_positions(again.content) == without_positions(patch.content), patch.path
+    for path in [folder / "series", *folder.glob("parts/*")]:
+        assert (tmp_path / "exported" / path.relative_to(folder)).read_bytes() == path.read_bytes()
 
 
 def test_quilt_applies_it_without_fuzz(base: Path, folder: Path, tmp_path: Path) -> None:

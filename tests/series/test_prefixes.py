@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Every prefix of each series compiles without a warning and links, so that a series can be bisected.
+So does every part with only the parts that it needs.
 
-The prefixes of a series follow each other in one tree. One that has been built from the same source,
-patches, options and tools is not built again.
+They follow each other in one tree, and Linux is as small as can hold the series' files. What has been built
+from the same source, patches, options and tools is not built again, so a part that is a prefix costs nothing.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from pibooster.build import files, kconfig, kernel_make, releases, series
+from pibooster.build import files, kconfig, kernel_make, parts, releases, series
 from pibooster.build.builder import CCACHE
 from pibooster.build.hypervisor import XenBuilder
 from pibooster.build.kernel import SERIES_OPTIONS
@@ -28,12 +29,12 @@ PV_LINUX = SMALL_LINUX | {
 }
 
 
-def prefixes(project: str, release: str) -> list:
-    patches = series.read(series_dir(project, release))
-    return [
-        pytest.param(release, patches[:count], id=f"{release}-{count:04}")
-        for count in range(1, len(patches) + 1)
-    ]
+def selections(project: str, release: str) -> list:
+    whole = parts.read(series_dir(project, release))
+    patches = parts.patches_of(whole)
+    chosen = {f"{count:04}": patches[:count] for count in range(1, len(patches) + 1)}
+    chosen |= {f"part-{part.name}": parts.patches_of(parts.with_needs(whole, [part.name])) for part in whole}
+    return [pytest.param(release, some, id=f"{release}-{name}") for name, some in chosen.items()]
 
 
 def build_once(
@@ -43,7 +44,7 @@ def build_once(
     options: Mapping[str, str],
     link: Callable[[Path], Path],
 ) -> None:
-    """`link(tree)` builds the prefix and returns the linked file."""
+    """`link(tree)` builds the patched tree and returns the linked file."""
     name, source = f"{project}-{release}-prefixes", source_of(project, release)
     tools = (capture([tool, "--version"]) for tool in ("gcc", "ld"))
     key = files.digest(source.key, series.patch_hash(patches), kconfig.render(options), *tools)
@@ -55,7 +56,7 @@ def build_once(
 
 
 @pytest.mark.parametrize(
-    ("release", "patches"), [case for release in releases.XEN_SUITES for case in prefixes("xen", release)]
+    ("release", "patches"), [case for release in releases.XEN_SUITES for case in selections("xen", release)]
 )
 def test_xen_builds(release, patches):
     """With the options of the lab's builds, whose objects ccache then already has."""
@@ -67,7 +68,7 @@ def test_xen_builds(release, patches):
     build_once("xen", release, patches, builder.options(), link)
 
 
-@pytest.mark.parametrize(("release", "patches"), prefixes("linux", releases.LINUX))
+@pytest.mark.parametrize(("release", "patches"), selections("linux", releases.LINUX))
 def test_linux_builds(release, patches):
     options = PV_LINUX | {
         name: value

@@ -12,6 +12,7 @@ from pibooster.build.worktree import WorkTree
 from pibooster.paths import cache_dir, series_dir
 from pibooster.resources import locked
 
+ALL_SERIES = [(project, release) for project, all_ in releases.SERIES.items() for release in all_]
 #: The least that a kernel of either width needs in order to have the files that the series touches.
 SMALL_LINUX = {
     f"CONFIG_{name}": "y"

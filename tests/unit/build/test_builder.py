@@ -54,6 +54,15 @@ class Toy:
             (self.root / "series" / f"{number}.patch").write_text(text)
         (self.root / "series/series").write_text("".join(f"{n}.patch\n" for n in range(len(patches))))
 
+    def set_parts(self, **parts: tuple[str, str]) -> None:
+        """Each is what it needs, and its one patch."""
+        self.set_series(*(patch for _, patch in parts.values()))
+        (self.root / "series/parts").mkdir(exist_ok=True)
+        for name, (needs, _) in parts.items():
+            (self.root / f"series/parts/{name}.txt").write_text(f"Part: {name}\n\nTitle\n\nNeeds: {needs}\n")
+        lines = (f"# part: {name}\n{number}.patch\n" for number, name in enumerate(parts))
+        (self.root / "series/series").write_text("".join(lines))
+
     def compiled(self) -> list[str]:
         """The files compiled since the last call."""
         names = sorted((self.root / "compiled").read_text().split())
@@ -85,6 +94,7 @@ def toy(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Toy]:
 
 def test_variants_take_their_part_of_the_series_and_leave_the_users_tree_alone(toy: Toy) -> None:
     before = toy.user_files()
+    toy.set_parts(counters=("none", change("a", "a", "A")), cache=("none", change("b", "b", "B")))
     assert words(xen("patched")) == ["A", "B"]
     assert words(xen("counters")) == ["A", "b"]
     assert words(xen("stock")) == ["a", "b"]
@@ -94,16 +104,27 @@ def test_variants_take_their_part_of_the_series_and_leave_the_users_tree_alone(t
     assert toy.user_files() == before
 
 
-def test_the_cache_variant_ends_at_its_patch_wherever_that_stands(toy: Toy) -> None:
-    with pytest.raises(PiBoosterError, match=r"'mark-and-unmark', but .* lists 0 of those"):
+def test_a_variant_is_its_part_and_what_that_needs_wherever_they_stand(toy: Toy) -> None:
+    with pytest.raises(PiBoosterError, match="has no part 'cache'; it isn't divided"):
         xen("cache")
 
-    folder = toy.root / "series"
-    (folder / "0.patch").rename(folder / "mark-and-unmark.patch")
-    (folder / "series").write_text("mark-and-unmark.patch\n1.patch\n")
-    assert words(xen("cache")) == ["A", "b"]
-    (folder / "series").write_text("1.patch\nmark-and-unmark.patch\n")
+    a, b, new = change("a", "a", "A"), change("b", "b", "B"), diff("xen/new.c", "", "new\n")
+    toy.set_parts(fixes=("none", a), counters=("none", new), cache=("fixes", b))
+    assert words(xen("counters")) == ["a", "b", "new"]
     assert words(xen("cache")) == ["A", "B"]
+    toy.set_parts(cache=("none", b), fixes=("none", a))
+    assert words(xen("cache")) == ["a", "B"]
+
+
+def test_rewording_builds_nothing_and_the_record_follows(toy: Toy) -> None:
+    toy.set_parts(cache=("none", "Subject: One\n\nWhy.\n---\n" + change("a", "a", "A")))
+    first = xen("patched")
+    (toy.root / "kconfig.sed").unlink()  # Any make would now fail.
+    toy.set_parts(other=("none", "Subject: Two\n\nBecause.\n---\n" + change("a", "a", "A")))
+    (toy.root / "series/0.patch").rename(toy.root / "series/two.patch")
+    (toy.root / "series/series").write_text("# part: other\ntwo.patch\n")
+    assert xen("patched") == first
+    assert json.loads(first.image.with_name("build.json").read_text())["patches"] == ["two.patch"]
 
 
 def test_only_what_changed_is_compiled_again(toy: Toy) -> None:

@@ -63,7 +63,7 @@ def test_the_round_trip_changes_no_byte(work: Path) -> None:
     assert exported == contents("series")
     assert exported["series"] == "0001-Change-a.patch\n0002-Add-b.patch\n"
     assert exported["0002-Add-b.patch"].startswith(f"From {'0' * 40} ")
-    assert "From: PiBooster developers <pibooster@example.invalid>\n" in exported["0002-Add-b.patch"]
+    assert "From: Other <other@example.invalid>\nDate: Thu, 1 Jan 2026 " in exported["0002-Add-b.patch"]
     assert "\n-- \n" not in exported["0002-Add-b.patch"]
 
 

@@ -11,7 +11,6 @@ from pibooster.build.series import Patch
 from pibooster.errors import UsageError
 from pibooster.paths import checkout_dir, series_dir
 
-_RELEASES = {"xen": tuple(releases.XEN_SUITES), "linux": (releases.LINUX,)}
 _DEFAULTS = {"xen": releases.DEFAULT_XEN, "linux": releases.LINUX}
 
 
@@ -71,7 +70,9 @@ def _add_series_options(parser: argparse.ArgumentParser, default_release: str) -
 
 
 def _unsupported(project: str, release: str) -> str:
-    return f"{sources.NAMES[project]} {release} is not supported; choose {' or '.join(_RELEASES[project])}"
+    return (
+        f"{sources.NAMES[project]} {release} is not supported; choose {' or '.join(releases.SERIES[project])}"
+    )
 
 
 def _label(patch: Patch) -> str:
@@ -81,7 +82,7 @@ def _label(patch: Patch) -> str:
 
 def _list(args: argparse.Namespace) -> int:
     release = args.release or _DEFAULTS[args.project]
-    if release not in _RELEASES[args.project] and not args.series:
+    if release not in releases.SERIES[args.project] and not args.series:
         raise UsageError(_unsupported(args.project, release))
     taken = parts.read(args.series or series_dir(args.project, release), args.part)
     if args.paths:
@@ -104,7 +105,7 @@ def _list(args: argparse.Namespace) -> int:
 def _tree(args: argparse.Namespace) -> int:
     own = sources.user_tree(args.project, args.source)
     release = args.release or (sources.identify(own)[1] if own else _DEFAULTS[args.project])
-    if release not in _RELEASES[args.project] and not (own and args.series):
+    if release not in releases.SERIES[args.project] and not (own and args.series):
         raise UsageError(
             f"{_unsupported(args.project, release)}, or give both --source and --series to port to it"
         )

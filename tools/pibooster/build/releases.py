@@ -7,6 +7,8 @@ from pibooster.errors import PiBoosterError
 XEN_SUITES = {"4.17": "bookworm", "4.20": "trixie"}
 DEFAULT_XEN = "4.17"
 LINUX = "6.12"
+#: The releases of each project that have a series, oldest first.
+SERIES = {"xen": tuple(XEN_SUITES), "linux": (LINUX,)}
 #: Debian 12 and 13. Both carry the Linux release.
 SUITES = ("bookworm", "trixie")
 
