@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A negative control: on a kernel that gives pages back still marked, the load's checks fail."""
+"""Negative controls: on a kernel that gives pages back still marked, the load's checks fail."""
 
 from __future__ import annotations
 
