@@ -9,7 +9,8 @@ usage: ./build.sh [COMMAND] [OPTION...]
 
   (none)  build stock and patched Xen and Linux into build/out
   run     build, boot both in the lab, and compare them
-  test    build and run the tests; add -m slow for the long ones
+  test    build and run the tests; -m slow runs the long ones that
+          haven't passed yet, and with --afresh all of them
   soak    build and run the long soak test
   deb     make Debian packages for a real host
   lint    check the Python, the shell, the C and the Linux patches
@@ -126,6 +127,7 @@ esac
 [[ $command != test || ${options[*]/not slow/} != *@(slow|clang)* ]] || packages+=(clang)
 # The same for the slow tests of the packages.
 [[ $command != test || ${options[*]/not slow/} != *slow* ]] || packages+=(lintian pahole)
+[[ $command != test || " ${options[*]} " != *' -m'?( )'slow '* ]] || options+=(--resume)
 [[ $command != deb || ${options[*]} != *--btf* ]] || packages+=(pahole)
 install_packages "${build_packages[@]}" "${packages[@]}"
 install_python "$extras"

@@ -12,6 +12,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,9 @@ from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
 from pibooster.lab import Lab, LabConfig, LabCrashError, LabEnvironmentError
 from pibooster.lab.config import IOMMUS
 from pibooster.paths import cache_dir
+
+from tests.support import resume
+from tests.support.inputs import Inputs
 
 TESTS = Path(__file__).parent
 #: The subjects whose tests boot the lab.
@@ -36,7 +40,7 @@ TWO_CPUS = re.compile(
 #: The labs whose fixture is active, each with the problems in its logs that were already reported.
 _watched: dict[Lab, Counter[str]] = {}
 
-pytest.register_assert_rewrite(*(f"tests.{folder}" for folder in ("support", *LAB_SUBJECTS)))
+pytest_plugins = ["pytester"]
 
 # Property tests draw the same examples in every run, and leave nothing in the checkout.
 hypothesis.configuration.set_hypothesis_home_dir(cache_dir() / "hypothesis")
@@ -58,6 +62,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--iommu", choices=IOMMUS, default=LabConfig.iommu, help="the machine that lab tests boot"
     )
+    resume.add_options(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    inputs = Inputs(TESTS.parent, LAB_SUBJECTS, config.getoption("xen_release"), config.getoption("iommu"))
+    resume.register(config, cache_dir() / "slow-tests.sqlite", inputs.digest, partial(_queue, config))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -67,22 +77,25 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.lab)
 
 
-class _OneParallelMachine(LoadFileScheduling):
-    """Gives all files with two-CPU machines to one worker.
+def _queue(config: pytest.Config, nodeid: str) -> str:
+    """Name the tests that one worker takes together: a file, or all files with two-CPU machines.
 
     An emulated CPU spins while it waits for the other, so two such machines on two cores crawl, and
     their CPUs seldom run at the same time.
     """
+    file = nodeid.partition("::")[0]
+    few_cores = len(os.sched_getaffinity(0)) < 2 * len(config.getoption("tx"))
+    return "two CPUs" if few_cores and TWO_CPUS.search(file) else file
 
+
+class _OneParallelMachine(LoadFileScheduling):
     def _split_scope(self, nodeid: str) -> str:
-        file = super()._split_scope(nodeid)
-        return "two CPUs" if TWO_CPUS.search(file) else file
+        return _queue(self.config, nodeid)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config: pytest.Config, log: Any) -> LoadFileScheduling | None:
-    few_cores = len(os.sched_getaffinity(0)) < 2 * len(config.getoption("tx"))
-    return _OneParallelMachine(config, log) if config.getoption("dist") == "loadfile" and few_cores else None
+    return _OneParallelMachine(config, log) if config.getoption("dist") == "loadfile" else None
 
 
 def _check_logs(labs: list[Lab]) -> None:
