@@ -19,7 +19,7 @@ from pibooster_bench.results import Group, Kind
 from pibooster_bench.results.folder import RUNS_DIR, RunWriter, load_run, new_run_path
 from pibooster_bench.running.plan import plan_for
 from pibooster_bench.running.runner import Runner
-from pibooster_bench.suites import main
+from pibooster_bench.suites import side_by_side
 
 PLOT = "flush-rate.svg"
 
@@ -46,10 +46,10 @@ def register(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    folder = args.output or new_run_path(RUNS_DIR, main.NAME)
+    folder = args.output or new_run_path(RUNS_DIR, side_by_side.NAME)
     machine = LabMachine(xen_release=args.xen_release)
-    with RunWriter.create(folder, profile=main.NAME) as writer:
-        for suite in main.suites(args.rounds, args.tabs):
+    with RunWriter.create(folder, profile=side_by_side.NAME) as writer:
+        for suite in side_by_side.suites(args.rounds, args.tabs):
             note(f"Stock and patched side by side: {suite.summary}")
             plan, catalog = plan_for(suite, machine), {suite.name: suite}
             Runner(plan, catalog, machine, writer, note, side_by_side=True, stop_at_failure=True).run()
@@ -88,7 +88,7 @@ def _plot(comparisons: Sequence[Comparison]) -> bytes:
     panels = []
     for comparison in comparisons:
         lines = {group: Timeline(step) for group, (step,) in comparison.experiment.groups.items()}
-        curves = {group: line.points(main.RATE) for group, line in lines.items()}
+        curves = {group: line.points(side_by_side.RATE) for group, line in lines.items()}
         title, marks = f"{comparison.experiment.place}, emulated", lines[Group.BASELINE].markers
         panels.append(plots.Lines(title, "seconds", "IOTLB flushes a second", curves, marks))
     return plots.draw(*panels)

@@ -23,7 +23,7 @@ from pibooster_bench.report import (
 )
 from pibooster_bench.report.data import FORKCOST, Data, unlike_paper
 from pibooster_bench.report.document import Block, Figure, Paragraph, Report, Section
-from pibooster_bench.suites import main
+from pibooster_bench.suites import side_by_side
 from pibooster_bench.suites.catalog import CATALOG
 from pibooster_bench.suites.measure import NAME as MEASURE
 
@@ -76,7 +76,11 @@ _TOPICS = (
     ),
     Topic("The cache's size", {flushes.SUITE: micro.cache_size, "idle-shrink": micro.idle_shrink}),
     Topic("Saturation", {"saturation": micro.saturation}),
-    Topic("Side by side", _plain(main.NAME), "Stock and patched ran at the same time, under the same loads."),
+    Topic(
+        "Side by side",
+        _plain(side_by_side.NAME),
+        "Stock and patched ran at the same time, under the same loads.",
+    ),
     Topic("lmbench", {"lmbench": macro.lmbench}),
     Topic("SPEC CPU", _plain("spec-cpu2006", "spec-cpu2017")),
     Topic("CPU-bound programs", _plain("debian-cpu"), "Free programs. This is not SPEC, and has no score."),

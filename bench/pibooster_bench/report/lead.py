@@ -16,7 +16,7 @@ from pibooster_bench.report.document import Block, Figure, Lead, Notice
 from pibooster_bench.report.findings import Finding, doubt, findings, name
 from pibooster_bench.report.panels import Bars, Lines, Panel
 from pibooster_bench.results import Group
-from pibooster_bench.suites import main
+from pibooster_bench.suites import side_by_side
 from pibooster_bench.suites.measure import NAME as MEASURE
 
 #: The chart's file has this name whatever it shows.
@@ -126,7 +126,7 @@ def _topic(about: Comparison) -> str:
     if suite.startswith("lmbench") and all(row.measure.metric in paper.LMBENCH for row in about.rows):
         return "lmbench's process creation"
     topics = {
-        main.NAME: "the side-by-side run",
+        side_by_side.NAME: "the side-by-side run",
         "spec-cpu2006": "SPEC CPU2006",
         "spec-cpu2017": "SPEC CPU2017",
     }

@@ -4,24 +4,19 @@
 from __future__ import annotations
 
 from pibooster_bench.suite import Suite
-from pibooster_bench.suites import (
-    alloc,
+from pibooster_bench.suites.macro import (
     appel_li,
-    cache_scaling,
     compile,
     debian_cpu,
-    domains,
     fio,
-    flush_rate,
-    forkcost,
-    guest_io,
     lmbench,
     netperf,
-    saturation,
     spec,
     virtual_io,
     web,
 )
+from pibooster_bench.suites.micro import alloc, cache_scaling, flush_rate, forkcost, saturation
+from pibooster_bench.suites.strict import domains, guest_io
 
 _MICRO = (*flush_rate.SUITES, *alloc.SUITES, *saturation.SUITES)
 _MACRO = tuple(

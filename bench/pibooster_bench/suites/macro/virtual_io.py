@@ -9,8 +9,8 @@ from dataclasses import replace
 from pibooster_bench.results import Group, Sample
 from pibooster_bench.results.groups import RELAXED
 from pibooster_bench.suite import Context, Platform, Setting, Suite
-from pibooster_bench.suites import fio, netperf
 from pibooster_bench.suites.cases import ROUNDS, run_cases, with_instruction_twin
+from pibooster_bench.suites.macro import fio, netperf
 
 
 def _virtual_io(context: Context) -> Iterator[Sample]:

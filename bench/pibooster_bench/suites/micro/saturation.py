@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pibooster_bench.machines.load import process_load, stress
 from pibooster_bench.results import Better, Group, Kind, Sample
 from pibooster_bench.suite import Context, Platform, Setting, Suite
-from pibooster_bench.suites import fio
+from pibooster_bench.suites.macro import fio
 from pibooster_bench.suites.series import require_flushes
 
 #: The system is saturated once it makes less than this share of the processes asked for.

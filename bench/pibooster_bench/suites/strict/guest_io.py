@@ -15,8 +15,8 @@ from pibooster.target import Target
 from pibooster_bench.machines.services import service
 from pibooster_bench.results import Kind, Sample
 from pibooster_bench.suite import Context, Platform, Setting
-from pibooster_bench.suites import strict
 from pibooster_bench.suites.cases import TIMEOUT, rounds, with_instruction_twin
+from pibooster_bench.suites.strict import common
 
 _MIB = 2**20
 #: With no IOMMU context, a guest has no flushes of its own.
@@ -132,7 +132,7 @@ def _netserver(target: Target, *prefix: str) -> contextlib.AbstractContextManage
 
 
 def _measure(context: Context, work: _Work) -> list[Sample]:
-    lab = strict.lab_of(context)
+    lab = common.lab_of(context)
 
     def run(operations: int) -> tuple[int, int]:
         began = context.cost()
@@ -152,7 +152,7 @@ def _measure(context: Context, work: _Work) -> list[Sample]:
 
 
 def _guest_io(context: Context) -> Iterator[Sample]:
-    lab = strict.lab_of(context)
+    lab = common.lab_of(context)
     first, second = _start_guest(lab, persistent=True), _start_guest(lab, persistent=False)
     # The image has no such file, and without it netperf crashes when it sets a segment size.
     first.put("/etc/protocols", b"tcp 6 TCP\n")
@@ -180,7 +180,7 @@ def _without_tso(guest: Target) -> Iterator[None]:
 
 
 SUITES = with_instruction_twin(
-    strict.suite(
+    common.suite(
         "guest-io",
         "the whole machine's flushes for stock guests' TCP streams, round trips, small packets and disks",
         _guest_io,

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The main job's loads: processes, Firefox and lmbench, with flushes counted by QEMU's trace."""
+"""The loads of `pibooster run`: processes, Firefox and lmbench, with flushes counted by QEMU's trace."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pibooster.console import note
 from pibooster_bench.machines.lab import BROWSER_MB
 from pibooster_bench.results import Group, Kind, Sample
 from pibooster_bench.suite import Context, Platform, Setting, Suite
-from pibooster_bench.suites import lmbench
+from pibooster_bench.suites.macro import lmbench
 from pibooster_bench.suites.series import marker
 
 NAME = "main"
@@ -29,7 +29,7 @@ _Phase = Callable[[Context], Iterator[Sample]]
 
 def _flushes(context: Context) -> int:
     flushes = context.system.traced_flushes()
-    assert flushes is not None, "the main job runs in the lab"
+    assert flushes is not None, "this suite runs in the lab"
     return flushes
 
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""What the suites about a strict Dom0 and its guests share. They need the lab."""
+"""What these suites share. They need the lab."""
 
 from __future__ import annotations
 

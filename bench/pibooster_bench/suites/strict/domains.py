@@ -12,8 +12,8 @@ from pibooster.lab.binaries import resolve_linux
 from pibooster.target import Target
 from pibooster_bench.results import Kind, Sample
 from pibooster_bench.suite import Context, Platform, Setting
-from pibooster_bench.suites import strict
 from pibooster_bench.suites.by_cause import flushes_by_cause
+from pibooster_bench.suites.strict import common
 
 _BALLOON = "/sys/devices/system/xen_memory/xen_memory0"
 _BALLOON_SECONDS = 300
@@ -58,7 +58,7 @@ def _balloon(domain: Target, mib: int) -> None:
 
 
 def _domains(context: Context) -> Iterator[Sample]:
-    lab, mib = strict.lab_of(context), context.number("mib")
+    lab, mib = common.lab_of(context), context.number("mib")
     if mib > lab.config.dom0_memory_mb // 2:
         raise PiBoosterError(f"Dom0 can spare {lab.config.dom0_memory_mb // 2} MiB; lower domains.mib")
     meter = _Meter(lab)
@@ -83,7 +83,7 @@ def _domains(context: Context) -> Iterator[Sample]:
 
 
 SUITES = (
-    strict.suite(
+    common.suite(
         "domains",
         "flushes by cause for booting Dom0, ballooning, and starting a guest with passthrough",
         _domains,
