@@ -20,7 +20,7 @@ from pibooster.errors import PiBoosterError
 from pibooster.paths import cache_dir
 
 COMMANDS = {
-    "run": ("pibooster_bench.commands.mainjob", "boot stock and patched in the lab and compare them"),
+    "run": ("pibooster_bench.commands.run", "boot stock and patched in the lab and compare them"),
     "measure": ("pibooster_bench.commands.measure", "say what a command of yours gains"),
     "build": ("pibooster.build.commands", "build stock and patched Xen and Linux"),
     "lab": ("pibooster.lab.commands", "run a command or a shell in an emulated Xen host"),
@@ -33,7 +33,7 @@ COMMANDS = {
     "on": ("pibooster.host.commands.on", "switch the page-table cache on"),
     "off": ("pibooster.host.commands.off", "switch the page-table cache off"),
     "stress": ("pibooster_stress.commands", "keep creating processes, with Firefox or without"),
-    "bench": ("pibooster_bench.commands", "run, import, compare and report benchmarks"),
+    "bench": ("pibooster_bench.commands.bench", "run, import, compare and report benchmarks"),
     "deb": ("pibooster.packaging.commands", "make Debian packages for a real host"),
     "patches": ("pibooster.build.patch_commands", "turn a patch series into a git tree, and back"),
 }

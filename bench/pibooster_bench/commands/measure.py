@@ -21,7 +21,8 @@ from pibooster.transfer import Parcel, require_distinct
 from pibooster_bench.analysis.compare import Comparison, compare
 from pibooster_bench.analysis.dataset import experiments
 from pibooster_bench.analysis.tables import as_text, printable
-from pibooster_bench.commands import shared
+from pibooster_bench.commands import options
+from pibooster_bench.commands.outputs import save_plot
 from pibooster_bench.machines.host import CacheSwitchingHost, HostOptions
 from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.machines.system import Provider
@@ -53,7 +54,7 @@ exit status: 0 measured, 1 the command or the machine failed, 2 bad usage, 130 i
 
 
 def _warmups(text: str) -> int:
-    return 0 if text == "0" else shared.repeats(text)
+    return 0 if text == "0" else options.repeats(text)
 
 
 def register(parser: argparse.ArgumentParser) -> None:
@@ -81,13 +82,13 @@ def register(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("runs").add_argument
-    add("--repeats", type=shared.repeats, default=3, metavar="N", help="measured runs a side (default: 3)")
+    add("--repeats", type=options.repeats, default=3, metavar="N", help="measured runs a side (default: 3)")
     add("--warmups", type=_warmups, default=1, metavar="N", help="unmeasured runs before each (default: 1)")
     add("--timeout", type=positive_number, default=600, metavar="SECONDS", help="for one run (default: 600)")
-    shared.add_output_option(add)
+    options.add_output_option(add)
 
     add = parser.add_argument_group("where to run").add_argument
-    shared.add_site_option(add)
+    options.add_site_option(add)
     add("--domu", action="store_true", help="lab: in a PV DomU with PCI passthrough, not in Dom0")
     add("--dom0-iommu", choices=DOM0_IOMMU_MODES, help="lab: Dom0's IOMMU mode (default: strict)")
     add("--mitigations", action="store_true", help="lab: leave the speculation mitigations on")
@@ -99,17 +100,17 @@ def register(parser: argparse.ArgumentParser) -> None:
     )
     add("--xen-release", choices=XEN_SUITES, help=f"lab: default {DEFAULT_XEN}")
     add("--iommu", choices=IOMMUS, help="lab: the emulated IOMMU (default: vtd)")
-    shared.add_guest_options(add)
+    options.add_guest_options(add)
     parser.set_defaults(run=_run)
 
 
 def _machine(args: argparse.Namespace) -> Provider:
-    where = args.on or shared.default_site()
+    where = args.on or options.default_site()
     other = "host" if where == "lab" else "lab"
     for name in _OPTIONS[other]:
         if getattr(args, name):
             raise UsageError(
-                f"{shared.flag(name)} has no meaning with --on {where}; drop it, or add --on {other}"
+                f"{options.flag(name)} has no meaning with --on {where}; drop it, or add --on {other}"
             )
     if where == "host":
         return CacheSwitchingHost(HostOptions(guest=args.guest, guest_shell=args.guest_shell))
@@ -192,7 +193,7 @@ def _answer(folder: Path, command: str) -> None:
     subject = f"`{command}`" if len(command) <= _LONGEST_NAME else "your command"
     print(printable(answer.sentence(comparison, subject)), as_text(answer.table(comparison)), sep="\n\n")
     print(flush=True)
-    if shared.save_plot(folder / PLOT, lambda: _plot(comparison)):
+    if save_plot(folder / PLOT, lambda: _plot(comparison)):
         print(f"Plot: {folder / PLOT}")
     print(f"Samples: {folder}\nThe command's output: {folder / OUTPUT_FOLDER}")
     if (folder / FILES_FOLDER).exists():

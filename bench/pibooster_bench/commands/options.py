@@ -1,18 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""What the commands that make runs, plots and reports have in common."""
+"""The options that the commands which make runs have in common."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 from pibooster.arguments import positive_int
-from pibooster.build.files import replacing
-from pibooster.console import warn
 from pibooster.host.machine import Machine
-from pibooster_bench.results.folder import RUNS_DIR, write_error
+from pibooster_bench.results.folder import RUNS_DIR
 
 _MOST_REPEATS = 1000
 
@@ -46,24 +43,3 @@ def add_guest_options(add: Callable[..., object]) -> None:
 def default_site() -> str:
     platform = Machine().platform()
     return "host" if platform.guest_type == "PV" or platform.role == "dom0" else "lab"
-
-
-def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Write them all before any takes its place, so that a full disk changes nothing."""
-    try:
-        with contextlib.ExitStack() as stack:
-            for name, content in contents.items():
-                stack.enter_context(replacing(folder / name)).write_bytes(content)
-    except OSError as error:
-        raise write_error(f"cannot write to {folder}", error) from error
-
-
-def save_plot(path: Path, draw: Callable[[], bytes]) -> bool:
-    """The figures are worth having without their plot, so a missing library is only a warning."""
-    try:
-        plot = draw()
-    except ModuleNotFoundError as error:
-        warn(f"there is no plot, because the Python module {error.name} is not installed")
-        return False
-    write_files(path.parent, {path.name: plot})
-    return True

@@ -11,7 +11,7 @@ from pibooster_bench.analysis.compare import Comparison, compare
 from pibooster_bench.analysis.dataset import experiments, group_names
 from pibooster_bench.analysis.stats import CONFIDENCE
 from pibooster_bench.analysis.tables import as_text, comparison_tables, printable
-from pibooster_bench.commands import inputs
+from pibooster_bench.commands.bench import inputs
 from pibooster_bench.results import Group, Kind
 from pibooster_bench.results.folder import FORMAT_VERSION
 

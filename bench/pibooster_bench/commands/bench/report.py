@@ -7,8 +7,8 @@ from pathlib import Path
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster_bench.analysis.dataset import group_names, load_folders
 from pibooster_bench.analysis.tables import printable
-from pibooster_bench.commands import inputs
-from pibooster_bench.commands.shared import write_files
+from pibooster_bench.commands.bench import inputs
+from pibooster_bench.commands.outputs import write_files
 from pibooster_bench.report import HTML_FILE, MARKDOWN_FILE, PLOT_FOLDER, TABLE_FOLDER
 from pibooster_bench.report.ownership import earlier_files
 
