@@ -15,7 +15,6 @@ from pibooster_bench.report.document import Block, Figure, Notice
 from pibooster_bench.report.panels import Bar, Bars, Panel
 from pibooster_bench.report.paper import Pair
 from pibooster_bench.results import Better, Group, Kind
-from pibooster_bench.results.groups import RELAXED
 
 
 def warnings(comparison: Comparison) -> Iterator[Block]:
@@ -81,7 +80,7 @@ def _pairs(comparison: Comparison) -> list[tuple[str, str]]:
     """PiBooster over the baseline and over what else it is up against. Or each group over the baseline."""
     group, baseline = subject(comparison), comparison.baseline
     if group is not None and group in PIBOOSTER:
-        pairs = [*((group, over) for over in (baseline, *RIVALS)), (baseline, RELAXED)]
+        pairs = [*((group, over) for over in (baseline, *RIVALS)), (baseline, Group.RELAXED)]
         return [(new, old) for new, old in dict.fromkeys(pairs) if new != old]
     return [(other, baseline) for other in comparison.experiment.groups if other != baseline]
 

@@ -11,14 +11,13 @@ from pibooster_bench.analysis.compare import Comparison, Row, compare
 from pibooster_bench.analysis.dataset import ANY, experiments, group_names, is_native
 from pibooster_bench.analysis.timeline import Timeline
 from pibooster_bench.results import Group, Run, Step
-from pibooster_bench.results.groups import RELAXED
 
 MIB = 1 << 20
 FORKCOST = "forkcost"
 #: The groups that stand for PiBooster as a whole, the most telling first.
 PIBOOSTER = (Group.PATCHED, Group.PRE, Group.DYN)
 #: What PiBooster is up against besides the baseline, and what to call it.
-RIVALS = {RELAXED: "stock with a relaxed Dom0", Group.NATIVE: "native Linux"}
+RIVALS = {Group.RELAXED: "stock with a relaxed Dom0", Group.NATIVE: "native Linux"}
 
 
 class Data:

@@ -12,7 +12,7 @@ from pibooster_bench.analysis.timeline import Timeline
 from pibooster_bench.report.data import FORKCOST, MIB, Data, timelines
 from pibooster_bench.report.goals import Figures, Finding, Goal, no_worse
 from pibooster_bench.results import Group, Kind
-from pibooster_bench.results.groups import NATIVE_PATCHED, RELAXED
+from pibooster_bench.results.groups import RELAXED
 from pibooster_bench.suites.catalog import SETS
 
 _REFILL_PAGES = 64
@@ -138,7 +138,7 @@ def _dense(data: Data) -> Iterator[Finding]:
 def _native(data: Data) -> Iterator[Finding]:
     # Native groups belong to every scenario, so one comparison has them all.
     for comparison in data.of(FORKCOST)[:1]:
-        if mean := comparison.geometric_mean(Kind.INSTRUCTIONS, NATIVE_PATCHED, Group.NATIVE):
+        if mean := comparison.geometric_mean(Kind.INSTRUCTIONS, Group.NATIVE_PATCHED, Group.NATIVE):
             yield no_worse("no Xen", mean)
 
 
@@ -165,7 +165,7 @@ STRICT_TARGETS = (
     _DOMAINS.at_most("balloon-out.flushes", 5),
     _DOMAINS.at_most("start-stock-guest.flushes", 300),
     _DOMAINS.against(Group.BASELINE, "boot.flushes", 0.15),
-    *(_IO.against(RELAXED, case, limit) for case, limit in _IO_LIMITS.items()),
+    *(_IO.against(Group.RELAXED, case, limit) for case, limit in _IO_LIMITS.items()),
 )
 MEMORY_TARGETS = (
     *(_FORK.against(Group.BASELINE, f"{case}.instructions", limit) for case, limit in _FORK_LIMITS.items()),

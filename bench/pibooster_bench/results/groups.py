@@ -1,17 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""What each group boots, and the conditions under which groups are compared."""
+"""The groups, what each boots, and the conditions under which they are compared."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, StrEnum
+from typing import Self
 
-from pibooster_bench.results.model import Group
-
-NATIVE_PATCHED = "native-patched"
+#: The IOMMU mode in which Dom0 has no DMA protection, and no flushes.
 RELAXED = "relaxed"
-PATCHED_RELAXED = "patched-relaxed"
-XEN_ONLY = "xen-only"
 #: Dom0's IOMMU mode, and whether Xen's speculation mitigations are on.
 SCENARIOS = ("strict", "relaxed", "strict+mitigations", "relaxed+mitigations")
 DOMAINS = ("dom0", "domu")
@@ -53,20 +50,39 @@ class GroupSpec:
         return self.patched or self.xen_alone
 
 
-GROUPS: dict[str, GroupSpec] = {
-    Group.NATIVE: GroupSpec("stock Linux without Xen", xen=False),
-    NATIVE_PATCHED: GroupSpec("patched Linux without Xen", xen=False, dormant_patches=True),
-    RELAXED: GroupSpec("stock Xen and Linux, with a relaxed Dom0 in any scenario", relaxed=True),
-    Group.BASELINE: GroupSpec("stock Linux on stock or counters-only Xen"),
-    PATCHED_RELAXED: GroupSpec("everything on, with a relaxed Dom0 in any scenario", Cache.ON, relaxed=True),
-    XEN_ONLY: GroupSpec("stock Linux on the patched Xen", xen_alone=True),
-    Group.OFF: GroupSpec("patched, with the cache off", Cache.OFF),
-    Group.PRE: GroupSpec("patched, with the cache on before the load starts", Cache.ON),
-    Group.DYN: GroupSpec("patched, with the cache switched on during the load", Cache.SWITCHED),
-    Group.CACHE: GroupSpec("the cache alone: fast paths off", Cache.ON, fast_paths=False),
-    Group.FASTPATHS: GroupSpec("the fast paths alone: cache off", Cache.OFF),
-    Group.PATCHED: GroupSpec("everything on, as shipped", Cache.ON),
-}
+class Group(StrEnum):
+    """The groups that can be booted, in the order in which they are shown. A step may name any other."""
+
+    spec: GroupSpec
+
+    NATIVE = "native", GroupSpec("stock Linux without Xen", xen=False)
+    NATIVE_PATCHED = "native-patched", GroupSpec("patched Linux without Xen", xen=False, dormant_patches=True)
+    RELAXED = "relaxed", GroupSpec("stock Xen and Linux, with a relaxed Dom0 in any scenario", relaxed=True)
+    BASELINE = "baseline", GroupSpec("stock Linux on stock or counters-only Xen")
+    PATCHED_RELAXED = (
+        "patched-relaxed",
+        GroupSpec("everything on, with a relaxed Dom0 in any scenario", Cache.ON, relaxed=True),
+    )
+    XEN_ONLY = "xen-only", GroupSpec("stock Linux on the patched Xen", xen_alone=True)
+    OFF = "off", GroupSpec("patched, with the cache off", Cache.OFF)
+    PRE = "pre", GroupSpec("patched, with the cache on before the load starts", Cache.ON)
+    DYN = "dyn", GroupSpec("patched, with the cache switched on during the load", Cache.SWITCHED)
+    CACHE = "cache", GroupSpec("the cache alone: fast paths off", Cache.ON, fast_paths=False)
+    FASTPATHS = "fastpaths", GroupSpec("the fast paths alone: cache off", Cache.OFF)
+    PATCHED = "patched", GroupSpec("everything on, as shipped", Cache.ON)
+
+    def __new__(cls, name: str, spec: GroupSpec) -> Self:
+        group = str.__new__(cls, name)
+        group._value_, group.spec = name, spec
+        return group
+
+    def __repr__(self) -> str:
+        """Messages quote a group's name, which is as often plain text."""
+        return repr(self.value)
+
+
+#: For a name that may be any text.
+GROUPS: dict[str, GroupSpec] = {group: group.spec for group in Group}
 
 
 def iommu_mode(group: str, scenario: str) -> str:

@@ -28,23 +28,6 @@ class Better(StrEnum):
     NEITHER = "neither"
 
 
-class Group(StrEnum):
-    """The groups that the report knows. A step may name any other."""
-
-    NATIVE = "native"  # Linux without Xen
-    BASELINE = "baseline"  # stock, or the counters-only Xen
-    OFF = "off"  # patched, with the cache switched off
-    CACHE = "cache"  # the cache alone: fast paths switched off
-    FASTPATHS = "fastpaths"  # the fast paths alone
-    PATCHED = "patched"  # everything on, as shipped
-    PRE = "pre"  # the cache is on before the load starts
-    DYN = "dyn"  # the cache is switched on during the load
-
-    def __repr__(self) -> str:
-        """Messages quote a group's name, which is as often plain text."""
-        return repr(self.value)
-
-
 @dataclass(frozen=True)
 class Sample:
     """One raw reading. `time` (seconds into the step) or `load` makes it a point of a curve."""

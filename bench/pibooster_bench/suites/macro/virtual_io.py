@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pibooster_bench.results import Group, Sample
-from pibooster_bench.results.groups import RELAXED
 from pibooster_bench.suite import Context, Platform, Setting, Suite
 from pibooster_bench.suites.cases import ROUNDS, run_cases, with_instruction_twin
 from pibooster_bench.suites.macro import fio, netperf
@@ -24,7 +23,7 @@ _TIMED, _COUNTED = with_instruction_twin(
         "virtual-io",
         "a DomU's virtual disk and network under a relaxed, a strict and a patched strict Dom0",
         _virtual_io,
-        groups=(RELAXED, Group.BASELINE, Group.PATCHED),
+        groups=(Group.RELAXED, Group.BASELINE, Group.PATCHED),
         domains=("domu",),
         platform=Platform(virtual_io=True),
         settings={

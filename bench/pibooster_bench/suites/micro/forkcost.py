@@ -12,7 +12,7 @@ from pibooster_bench.profile import probe
 from pibooster_bench.profile.symbols import Symbols
 from pibooster_bench.profile.workloads import Workload
 from pibooster_bench.results import Group, Kind, Sample, StepKey
-from pibooster_bench.results.groups import GROUPS, NATIVE_PATCHED, RELAXED, iommu_mode
+from pibooster_bench.results.groups import GROUPS, RELAXED, iommu_mode
 from pibooster_bench.suite import Context, Platform, Setting, Suite
 
 _CASES = {
@@ -78,7 +78,7 @@ _FORKCOST = Suite(
     "forkcost",
     "instructions, hypercalls, traps and CPU TLB flushes for each fork and exec",
     partial(_costs, _CASES, _SCALING_CASES),
-    groups=(Group.NATIVE, NATIVE_PATCHED, Group.BASELINE, Group.CACHE, Group.FASTPATHS, Group.PATCHED),
+    groups=(Group.NATIVE, Group.NATIVE_PATCHED, Group.BASELINE, Group.CACHE, Group.FASTPATHS, Group.PATCHED),
     scenarios=(_PLAIN, RELAXED, "strict+mitigations", "relaxed+mitigations"),
     platform=Platform(
         icount=True, memory_mb=_SCALING_CASES["fork-640m"].memory_mb, adjust_lab=probe.with_probe
@@ -95,7 +95,7 @@ SUITES = (
         name="memcost",
         summary="the same for mremap, mprotect, munmap, faults, context switches and system calls",
         run=partial(_costs, _MEMORY_CASES, _MEMORY_SCALING_CASES),
-        groups=(Group.NATIVE, NATIVE_PATCHED, Group.BASELINE, Group.PATCHED),
+        groups=(Group.NATIVE, Group.NATIVE_PATCHED, Group.BASELINE, Group.PATCHED),
         scenarios=(_PLAIN, RELAXED),
     ),
 )

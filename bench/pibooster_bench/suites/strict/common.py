@@ -9,7 +9,6 @@ from pathlib import Path
 
 from pibooster.lab import Lab, LabConfig
 from pibooster_bench.results import Group, Sample, StepKey
-from pibooster_bench.results.groups import PATCHED_RELAXED, RELAXED, XEN_ONLY
 from pibooster_bench.suite import Context, Platform, Setting, Suite
 from pibooster_bench.suites.cases import needs_xen
 
@@ -25,7 +24,7 @@ def suite(
         name,
         summary,
         run,
-        groups=(RELAXED, Group.BASELINE, PATCHED_RELAXED, XEN_ONLY, Group.PATCHED),
+        groups=(Group.RELAXED, Group.BASELINE, Group.PATCHED_RELAXED, Group.XEN_ONLY, Group.PATCHED),
         platform=replace(platform, adjust_lab=_with_room_for_guests),
         # Five machines, each with guests, are too slow for the quick profile.
         repeats=Setting(0, 3, "boots per group"),
