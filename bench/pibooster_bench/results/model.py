@@ -9,6 +9,9 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
+#: No reading comes near it, and the statistics can still take its fourth power.
+LARGEST = 1e30
+
 
 class Kind(StrEnum):
     """What a value counts. Values of different kinds are never averaged together."""

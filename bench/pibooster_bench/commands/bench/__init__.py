@@ -10,7 +10,7 @@ SUBCOMMANDS = {
     "compare": (compare, "compare the groups of runs, or foreign result files"),
     "import": (import_, "print the samples of an lmbench or SPEC CPU result file"),
     "report": (report, "write an HTML page and a Markdown summary of runs or result files"),
-    "targets": (targets, "check runs against the project's own targets"),
+    "targets": (targets, "check that your build gains what the release does"),
     "profile": (profile, "show where Xen and Linux spend their instructions"),
 }
 
