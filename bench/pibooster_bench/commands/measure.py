@@ -26,7 +26,7 @@ from pibooster_bench.commands.outputs import save_plot
 from pibooster_bench.machines.host import CacheSwitchingHost, HostOptions
 from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.machines.system import Provider
-from pibooster_bench.report import answer
+from pibooster_bench.report.sections import command_answer
 from pibooster_bench.results import Group
 from pibooster_bench.results.folder import RUNS_DIR, RunWriter, load_run, new_run_path
 from pibooster_bench.running.plan import Plan, plan_for
@@ -191,7 +191,11 @@ def _answer(folder: Path, command: str) -> None:
     intervals = importlib.util.find_spec("scipy") is not None
     comparison = compare(experiment, intervals=intervals)
     subject = f"`{command}`" if len(command) <= _LONGEST_NAME else "your command"
-    print(printable(answer.sentence(comparison, subject)), as_text(answer.table(comparison)), sep="\n\n")
+    print(
+        printable(command_answer.sentence(comparison, subject)),
+        as_text(command_answer.table(comparison)),
+        sep="\n\n",
+    )
     print(flush=True)
     if save_plot(folder / PLOT, lambda: _plot(comparison)):
         print(f"Plot: {folder / PLOT}")
@@ -206,6 +210,7 @@ def _answer(folder: Path, command: str) -> None:
 
 
 def _plot(comparison: Comparison) -> bytes:
-    from pibooster_bench.report import measure, plots
+    from pibooster_bench.report.outputs import plots
+    from pibooster_bench.report.sections import own_command
 
-    return plots.draw(*measure.panels(comparison))
+    return plots.draw(*own_command.panels(comparison))

@@ -84,7 +84,7 @@ def _table(comparisons: Sequence[Comparison], kind: Kind) -> Table:
 
 
 def _plot(comparisons: Sequence[Comparison]) -> bytes:
-    from pibooster_bench.report import plots
+    from pibooster_bench.report.outputs import plots
 
     panels = []
     for comparison in comparisons:

@@ -9,8 +9,8 @@ from pibooster_bench.analysis.dataset import group_names, load_folders
 from pibooster_bench.analysis.tables import printable
 from pibooster_bench.commands.bench import inputs
 from pibooster_bench.commands.outputs import write_files
-from pibooster_bench.report import HTML_FILE, MARKDOWN_FILE, PLOT_FOLDER, TABLE_FOLDER
-from pibooster_bench.report.ownership import earlier_files
+from pibooster_bench.report.outputs.earlier_report import earlier_files
+from pibooster_bench.report.outputs.names import HTML_FILE, MARKDOWN_FILE, PLOT_FOLDER, TABLE_FOLDER
 
 _EXAMPLES = """\
 examples:
@@ -40,9 +40,9 @@ def register(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # These need the optional libraries, which --help doesn't.
-    from pibooster_bench.report import render
-    from pibooster_bench.report.contents import build_report
-    from pibooster_bench.report.data import Data
+    from pibooster_bench.report.outputs.files import render
+    from pibooster_bench.report.sections.common.data import Data
+    from pibooster_bench.report.sections.outline import build_report
 
     given = [inputs.split(text) for text in args.inputs]
     if all(not group and path.is_dir() for group, path in given):
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         inputs.require_known("group", [args.baseline], group_names(runs))
 
     report = build_report(Data(runs, args.baseline))
-    _replace(folder, render.files(report, csv=args.csv, pdf=args.pdf))
+    _replace(folder, render(report, csv=args.csv, pdf=args.pdf))
     print(folder / HTML_FILE, folder / MARKDOWN_FILE, sep="\n")
     return 0
 

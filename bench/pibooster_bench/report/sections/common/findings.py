@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pibooster_bench.analysis.compare import Comparison, Row
 from pibooster_bench.analysis.stats import Ratio, Significance
 from pibooster_bench.analysis.tables import change_text, number
-from pibooster_bench.report.data import PIBOOSTER, RIVALS, is_imported, only, subject
+from pibooster_bench.report.sections.common.data import PIBOOSTER, RIVALS, is_imported, only, subject
 from pibooster_bench.results import Better, Group, Kind
 from pibooster_bench.results.groups import BASELINE_DETAIL, CACHE_OFF
 

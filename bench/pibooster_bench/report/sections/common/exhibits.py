@@ -9,11 +9,11 @@ from pibooster_bench.analysis.compare import Comparison, Row
 from pibooster_bench.analysis.dataset import is_native
 from pibooster_bench.analysis.stats import Ratio, Significance, Summary
 from pibooster_bench.analysis.tables import Table, kind_title, mean_text, ratio_text
-from pibooster_bench.report import place
-from pibooster_bench.report.data import PIBOOSTER, RIVALS, subject
-from pibooster_bench.report.document import Block, Figure, Notice
-from pibooster_bench.report.panels import Bar, Bars, Panel
-from pibooster_bench.report.paper import Pair
+from pibooster_bench.report.document.blocks import Block, Figure, Notice
+from pibooster_bench.report.document.panels import Bar, Bars, Panel
+from pibooster_bench.report.sections.common import provenance
+from pibooster_bench.report.sections.common.data import PIBOOSTER, RIVALS, subject
+from pibooster_bench.report.sections.common.paper import Pair
 from pibooster_bench.results import Better, Group, Kind
 
 
@@ -31,7 +31,7 @@ def figure(comparison: Comparison, name: str, caption: str, *panels: Panel) -> I
     """A figure of those panels that have data, if any has."""
     if filled := [panel for panel in panels if panel.labels]:
         title = f"{comparison.experiment.title} {name}"
-        yield Figure(title, caption, filled, place.in_brief(comparison), comparison.baseline)
+        yield Figure(title, caption, filled, provenance.in_brief(comparison), comparison.baseline)
 
 
 def is_shown(comparison: Comparison, row: Row) -> bool:

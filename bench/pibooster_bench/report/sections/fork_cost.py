@@ -7,17 +7,19 @@ from collections.abc import Iterator
 
 from pibooster_bench.analysis.compare import Comparison, Row
 from pibooster_bench.analysis.tables import ABSENT, Numeric, Table
-from pibooster_bench.report import anysuite, blocks
-from pibooster_bench.report.data import only
-from pibooster_bench.report.document import Block, Note, Section
+from pibooster_bench.report.document.blocks import Block, Note, Section
+from pibooster_bench.report.sections.common import default_view, exhibits
+from pibooster_bench.report.sections.common.data import only
 from pibooster_bench.results import Group, Kind
 from pibooster_bench.results.groups import RELAXED
 
+SUITE = "forkcost"
+
 
 def fork_cost(comparison: Comparison) -> Iterator[Block]:
-    rows = [row for row in comparison.rows_of(Kind.INSTRUCTIONS) if blocks.is_shown(comparison, row)]
-    yield from anysuite.summary(only(comparison, rows))
-    yield from anysuite.figures(only(comparison, rows))
+    rows = [row for row in comparison.rows_of(Kind.INSTRUCTIONS) if exhibits.is_shown(comparison, row)]
+    yield from default_view.summary(only(comparison, rows))
+    yield from default_view.figures(only(comparison, rows))
     experiment = comparison.experiment
     relaxed = experiment.domain == "dom0" and experiment.scenario.startswith(RELAXED)
     cache_off = Group.PATCHED if relaxed else Group.FASTPATHS
@@ -40,7 +42,9 @@ def fork_cost(comparison: Comparison) -> Iterator[Block]:
             else "The fast paths' share is what they save with the cache off, and the cache's what it saves "
             "on top of them. The group called cache overstates it: one of Linux's fast paths has no switch."
         )
-    yield Section("Instructions and events in each group", list(blocks.side_by_side(comparison)), folded=True)
+    yield Section(
+        "Instructions and events in each group", list(exhibits.side_by_side(comparison)), folded=True
+    )
 
 
 def _share(row: Row, without: str, with_it: str) -> Numeric:

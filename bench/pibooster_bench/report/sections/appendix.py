@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The record behind the figures: the method, the runs, their set-ups, and every measure and sample."""
+"""What stands behind the figures: the method, the runs, their set-ups, and every measure and sample."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from dataclasses import asdict
 
 from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.analysis.tables import INTERVAL, Table, comparison_tables, mean_text, number, ratio_text
-from pibooster_bench.report.data import Data, is_imported
-from pibooster_bench.report.document import Block, Glossary, Notice, Paragraph, Section
+from pibooster_bench.report.document.blocks import Block, Glossary, Notice, Paragraph, Section
+from pibooster_bench.report.sections.common.data import Data, is_imported
 from pibooster_bench.results import Group, Step
 from pibooster_bench.results.groups import BASELINE_DETAIL, GROUPS
 

@@ -10,11 +10,12 @@ from dataclasses import replace
 
 from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.analysis.tables import change_text, number
-from pibooster_bench.report import answer, anysuite, blocks, flushes, measure, overview, paper, place
-from pibooster_bench.report.data import Data, only, subject, unlike_paper
-from pibooster_bench.report.document import Block, Figure, Lead, Notice
-from pibooster_bench.report.findings import Finding, doubt, findings, name
-from pibooster_bench.report.panels import Bars, Lines, Panel
+from pibooster_bench.report.document.blocks import Block, Figure, Lead, Notice
+from pibooster_bench.report.document.panels import Bars, Lines, Panel
+from pibooster_bench.report.sections import command_answer, flush_rate, overview, own_command
+from pibooster_bench.report.sections.common import default_view, exhibits, paper, provenance
+from pibooster_bench.report.sections.common.data import Data, only, subject, unlike_paper
+from pibooster_bench.report.sections.common.findings import Finding, doubt, findings, name
 from pibooster_bench.results import Group
 from pibooster_bench.suites import side_by_side
 from pibooster_bench.suites.measure import NAME as MEASURE
@@ -40,9 +41,9 @@ def shows_overview(found: Lead, data: Data) -> bool:
 
 
 def _lead(sentence: str, comparison: Comparison, panels: Sequence[Panel], caption: str = "") -> Lead:
-    figures = blocks.figure(comparison, "", caption, *panels)
+    figures = exhibits.figure(comparison, "", caption, *panels)
     chart = [replace(each, name=FIGURE, baseline=name(comparison, comparison.baseline)) for each in figures]
-    return Lead(sentence, place.in_full(comparison), [*chart, *_doubts(comparison)])
+    return Lead(sentence, provenance.in_full(comparison), [*chart, *_doubts(comparison)])
 
 
 def _doubts(*comparisons: Comparison) -> Iterator[Block]:
@@ -55,9 +56,9 @@ def _doubts(*comparisons: Comparison) -> Iterator[Block]:
 
 def _command(data: Data) -> Lead | None:
     for comparison in data.of(MEASURE):
-        if comparison.baseline == Group.BASELINE and answer.rows(comparison):
-            sentence = answer.sentence(comparison, _command_name(comparison))
-            return _lead(sentence, comparison, list(measure.panels(comparison, where=False)))
+        if comparison.baseline == Group.BASELINE and command_answer.rows(comparison):
+            sentence = command_answer.sentence(comparison, _command_name(comparison))
+            return _lead(sentence, comparison, list(own_command.panels(comparison, where=False)))
     return None
 
 
@@ -73,7 +74,7 @@ def _command_name(comparison: Comparison) -> str:
 
 
 def _flush_rate(data: Data) -> Lead | None:
-    if not (best := flushes.best(data)):
+    if not (best := flush_rate.best(data)):
         return None
     comparison, found = best
     old, new = found.stock.per_minute, found.ours.per_minute
@@ -87,7 +88,7 @@ def _flush_rate(data: Data) -> Lead | None:
             f"Under {found.load}, IOTLB flushes go from {number(old, 2)} a minute on stock Xen and Linux to "
             f"{number(new, 2)} with PiBooster{', once warm' if found.warm else ''}{change}."
         )
-    panel = flushes.per_minute_panel(comparison)
+    panel = flush_rate.per_minute_panel(comparison)
     labels = {Group.BASELINE: "stock", Group.DYN: "PiBooster, switched on later", found.group: "PiBooster"}
     curves = {labels[group]: points for group, points in panel.curves.items() if group in labels}
     caption = "Warm is after the first whole browser round with the cache on." if found.warm else ""
@@ -108,7 +109,7 @@ def _any_suites(data: Data) -> Lead | None:
     if costs and costs[0].doubt <= doubt(finding.kind, finding.about.experiment.emulated):
         sources = [cost.comparison for cost in costs]
         chart = overview.figure(costs, FIGURE)
-        return Lead(overview.sentence(costs), place.in_full(*sources), [chart, *_doubts(*sources)])
+        return Lead(overview.sentence(costs), provenance.in_full(*sources), [chart, *_doubts(*sources)])
     panels, caption = _chart(finding.about)
     return _lead(f"In {_topic(finding.about)}, {finding.text}.", finding.about, panels, caption)
 
@@ -140,17 +141,17 @@ def _chart(about: Comparison) -> tuple[list[Panel], str]:
     first, caption = about.rows[0], ""
     panels: list[Panel]
     if first.measure.series:
-        panels = [anysuite.series_panel(about, first)]
+        panels = [default_view.series_panel(about, first)]
     elif first.measure.load is not None:
-        panels = [anysuite.sweep_panel(about, about.rows)]
+        panels = [default_view.sweep_panel(about, about.rows)]
     else:
         rows = [row for row in about.rows if row.measure.unit != "score"] or about.rows
-        panels = list(anysuite.bar_panels(about, rows))
+        panels = list(default_view.bar_panels(about, rows))
         as_ratios = len(panels) == 1 and isinstance(panels[0], Bars) and panels[0].ratios
-        shown = anysuite.most_changed(rows, _MOST_ROWS if as_ratios else _MOST_ROWS // 2)
+        shown = default_view.most_changed(rows, _MOST_ROWS if as_ratios else _MOST_ROWS // 2)
         panels, caption = (
-            list(anysuite.bar_panels(about, shown)),
-            anysuite.selection_note(shown, rows),
+            list(default_view.bar_panels(about, shown)),
+            default_view.selection_note(shown, rows),
         )
     return [_renamed(panel, {side: name(about, side) for side in sides}) for panel in panels], caption
 
@@ -167,5 +168,5 @@ def _renamed(panel: Panel, names: dict[str, str]) -> Panel:
 
 def _nothing(data: Data) -> Lead:
     if data.comparisons:
-        return Lead("The finished steps hold no measurement.", place.in_full(*data.comparisons))
+        return Lead("The finished steps hold no measurement.", provenance.in_full(*data.comparisons))
     return Lead("No step has finished, so there is no result yet.")

@@ -6,7 +6,14 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from pibooster_bench.report import HTML_FILE, MARK, MARKDOWN_FILE, PLOT_FOLDER, TABLE_FOLDER, TABLE_INDEX
+from pibooster_bench.report.outputs.names import (
+    HTML_FILE,
+    MARK,
+    MARKDOWN_FILE,
+    PLOT_FOLDER,
+    TABLE_FOLDER,
+    TABLE_INDEX,
+)
 
 
 def earlier_files(folder: Path) -> set[str]:

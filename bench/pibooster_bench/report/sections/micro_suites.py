@@ -9,28 +9,29 @@ from pibooster.host.ptcache import PAGE_BYTES
 from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.analysis.tables import Table, number
 from pibooster_bench.analysis.timeline import Timeline
-from pibooster_bench.report import anysuite, blocks, paper
-from pibooster_bench.report.data import MIB, only, timelines
-from pibooster_bench.report.document import Block, Note, Paragraph
-from pibooster_bench.report.panels import Lines, Point
+from pibooster_bench.report.document.blocks import Block, Note, Paragraph
+from pibooster_bench.report.document.panels import Lines, Point
+from pibooster_bench.report.sections.common import default_view, exhibits, paper
+from pibooster_bench.report.sections.common.data import only, timelines
 from pibooster_bench.results import Kind
 
+MIB = 1 << 20
 _LEVELS = ("pgd", "pud", "pmd", "pte")
 
 
 def allocation(comparison: Comparison) -> Iterator[Block]:
-    yield from anysuite.summary(comparison)
-    yield from blocks.beside_paper(comparison, paper.ALLOCATION, "Without Xen's part.")
+    yield from default_view.summary(comparison)
+    yield from exhibits.beside_paper(comparison, paper.ALLOCATION, "Without Xen's part.")
     with_xen = [row for row in comparison.rows if row.measure.metric.endswith(".with-xen")]
-    panel = blocks.mean_bars(comparison, with_xen)
-    yield from blocks.figure(comparison, "with-xen", "With Xen's part.", panel)
-    yield from blocks.side_by_side(comparison)
+    panel = exhibits.mean_bars(comparison, with_xen)
+    yield from exhibits.figure(comparison, "with-xen", "With Xen's part.", panel)
+    yield from exhibits.side_by_side(comparison)
 
 
 def cache_size(comparison: Comparison) -> Iterator[Block]:
     lines = {group: line for group, line in timelines(comparison).items() if line.miss_share(line.load_start)}
     panels = (Lines(group, "minutes of load", "pages", _size_curves(line)) for group, line in lines.items())
-    yield from blocks.figure(comparison, "cache", "Cached pages, and the cache's tables in use.", *panels)
+    yield from exhibits.figure(comparison, "cache", "Cached pages, and the cache's tables in use.", *panels)
     if lines:
         yield _size_table(comparison, lines)
         yield Note(
@@ -52,7 +53,7 @@ def idle_shrink(comparison: Comparison) -> Iterator[Block]:
                 f"to {number(last, 2)} MiB."
             )
     panel = Lines("The cache's size", "idle minutes", "MiB", curves)
-    yield from blocks.figure(comparison, "", "The cache's size after a burst of processes.", panel)
+    yield from exhibits.figure(comparison, "", "The cache's size after a burst of processes.", panel)
 
 
 def _size_curves(line: Timeline) -> dict[str, list[Point]]:
@@ -121,7 +122,7 @@ def _size_table(comparison: Comparison, lines: Mapping[str, Timeline]) -> Table:
 
 
 def saturation(comparison: Comparison) -> Iterator[Block]:
-    yield from anysuite.summary(only(comparison, comparison.rows_of(Kind.EVENTS)))
+    yield from default_view.summary(only(comparison, comparison.rows_of(Kind.EVENTS)))
     microseconds = "emulated us" if comparison.experiment.emulated else "us"
     panels = (
         _sweep(comparison, "flushes", "IOTLB flushes", "a second"),
@@ -131,8 +132,8 @@ def saturation(comparison: Comparison) -> Iterator[Block]:
     caption = "The process rate rises until the machine can make no more. A load is the rate asked for."
     if comparison.experiment.emulated:
         caption += " An emulated flush is nearly free, so only hardware can give the wait and the latency."
-    yield from blocks.figure(comparison, "", caption, *panels)
-    yield from blocks.side_by_side(comparison)
+    yield from exhibits.figure(comparison, "", caption, *panels)
+    yield from exhibits.side_by_side(comparison)
 
 
 def _sweep(comparison: Comparison, metric: str, title: str, unit: str) -> Lines:
@@ -143,7 +144,7 @@ def _sweep(comparison: Comparison, metric: str, title: str, unit: str) -> Lines:
     )
     pairs = [(rows["processes", load].summaries, rows[metric, load].summaries) for load in loads]
     points = {
-        group: [(x[group].mean, blocks.mean_bar(y[group])) for x, y in pairs if group in x and group in y]
+        group: [(x[group].mean, exhibits.mean_bar(y[group])) for x, y in pairs if group in x and group in y]
         for group in comparison.experiment.groups
     }
     return Lines.through(title, "processes a second", unit, points)

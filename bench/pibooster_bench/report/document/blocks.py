@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pibooster_bench.analysis.tables import INTERVAL, Table
-from pibooster_bench.report.panels import Panel
+from pibooster_bench.report.document.panels import Panel
 from pibooster_bench.results import Group
 
 

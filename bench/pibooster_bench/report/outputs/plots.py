@@ -19,8 +19,8 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from pibooster_bench.analysis.tables import number, printable
-from pibooster_bench.report import MARK
-from pibooster_bench.report.panels import Bars, Lines, Panel
+from pibooster_bench.report.document.panels import Bars, Lines, Panel
+from pibooster_bench.report.outputs.names import MARK
 
 __all__ = ["Bars", "Lines", "draw"]
 

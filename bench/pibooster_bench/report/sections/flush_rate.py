@@ -9,8 +9,10 @@ from typing import NamedTuple
 from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.analysis.tables import Table, number
 from pibooster_bench.analysis.timeline import Timeline
-from pibooster_bench.report import blocks, paper
-from pibooster_bench.report.data import (
+from pibooster_bench.report.document.blocks import Block, Note, Paragraph
+from pibooster_bench.report.document.panels import Lines, Point
+from pibooster_bench.report.sections.common import exhibits, paper
+from pibooster_bench.report.sections.common.data import (
     PIBOOSTER,
     Data,
     known_mean,
@@ -19,8 +21,6 @@ from pibooster_bench.report.data import (
     timelines,
     unlike_paper,
 )
-from pibooster_bench.report.document import Block, Note, Paragraph
-from pibooster_bench.report.panels import Lines, Point
 from pibooster_bench.results import Group
 
 SUITE = "flush-rate"
@@ -113,7 +113,7 @@ def flush_rate(comparison: Comparison) -> Iterator[Block]:
         "processes a minute, so the flushes for each process are the fairer comparison. Threads count too."
     )
     panels = per_minute_panel(comparison), _per_process_panel(comparison)
-    yield from blocks.figure(comparison, "", caption, *panels)
+    yield from exhibits.figure(comparison, "", caption, *panels)
     rows = []
     for group, line in timelines(comparison).items():
         columns = zip(*map(_figures, repeats_of(comparison, line)), strict=True)
@@ -156,4 +156,4 @@ def switch(comparison: Comparison) -> Iterator[Block]:
     if seconds is not None and not any(step.notes for step in steps):  # a note says that they never stopped
         yield Paragraph(f"The flushes stop {number(seconds, 2)} s after the cache is switched on.")
     caption = f"Switching the cache on under a steady process load. The paper: {paper.FLUSHES['dyn']}."
-    yield from blocks.figure(comparison, "", caption, switch_panel(comparison))
+    yield from exhibits.figure(comparison, "", caption, switch_panel(comparison))

@@ -8,21 +8,20 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pibooster_bench.analysis.compare import Comparison
-from pibooster_bench.report import (
-    anysuite,
-    beside,
-    blocks,
-    flushes,
-    forks,
-    lead,
-    macro,
-    measure,
-    micro,
+from pibooster_bench.report.document.blocks import Block, Figure, Paragraph, Report, Section
+from pibooster_bench.report.sections import (
+    appendix,
+    flush_rate,
+    fork_cost,
+    macro_suites,
+    micro_suites,
+    opening,
     overview,
-    records,
+    own_command,
+    paper_comparison,
 )
-from pibooster_bench.report.data import FORKCOST, Data, unlike_paper
-from pibooster_bench.report.document import Block, Figure, Paragraph, Report, Section
+from pibooster_bench.report.sections.common import default_view, exhibits
+from pibooster_bench.report.sections.common.data import Data, unlike_paper
 from pibooster_bench.suites import side_by_side
 from pibooster_bench.suites.catalog import CATALOG
 from pibooster_bench.suites.measure import NAME as MEASURE
@@ -42,24 +41,26 @@ class Topic(NamedTuple):
 
 
 def _plain(*suites: str) -> dict[str, View]:
-    return dict.fromkeys(suites, anysuite.everything)
+    return dict.fromkeys(suites, default_view.everything)
 
 
-#: A suite that is not named here gets a section of its own, with what `anysuite` makes of it.
+#: A suite that is not named here gets a section of its own, with what `default_view` makes of it.
 _TOPICS = (
-    Topic("Your command", {MEASURE: measure.own_command}),
-    Topic("IOTLB flushes", {flushes.SUITE: flushes.flush_rate, "switch": flushes.switch}),
+    Topic("Your command", {MEASURE: own_command.own_command}),
+    Topic("IOTLB flushes", {flush_rate.SUITE: flush_rate.flush_rate, "switch": flush_rate.switch}),
     Topic(
-        "Fork and exec", {FORKCOST: forks.fork_cost}, "The cost of one operation. Native Linux is the limit."
+        "Fork and exec",
+        {fork_cost.SUITE: fork_cost.fork_cost},
+        "The cost of one operation. Native Linux is the limit.",
     ),
     Topic(
         "Memory operations",
-        {"memcost": forks.fork_cost},
+        {"memcost": fork_cost.fork_cost},
         "The cost of one operation, with native Linux beside it.",
     ),
     Topic(
         "The price of a strict Dom0",
-        {**_plain("guest-io", "domains"), "virtual-io": macro.virtual_io},
+        {**_plain("guest-io", "domains"), "virtual-io": macro_suites.virtual_io},
         "What a strict Dom0 costs its guests' disk and network, their start and end, and ballooning. Xen's "
         "default, a relaxed Dom0, has no DMA protection.",
     ),
@@ -70,18 +71,21 @@ _TOPICS = (
     ),
     Topic(
         "Allocating a table",
-        {"alloc": micro.allocation},
+        {"alloc": micro_suites.allocation},
         "The cost of one table of each level. A measure named with-xen adds Xen's part: the type change, and "
         "its IOMMU work. The paper's 32-bit kernel had no PUD.",
     ),
-    Topic("The cache's size", {flushes.SUITE: micro.cache_size, "idle-shrink": micro.idle_shrink}),
-    Topic("Saturation", {"saturation": micro.saturation}),
+    Topic(
+        "The cache's size",
+        {flush_rate.SUITE: micro_suites.cache_size, "idle-shrink": micro_suites.idle_shrink},
+    ),
+    Topic("Saturation", {"saturation": micro_suites.saturation}),
     Topic(
         "Side by side",
         _plain(side_by_side.NAME),
         "Stock and patched ran at the same time, under the same loads.",
     ),
-    Topic("lmbench", {"lmbench": macro.lmbench}),
+    Topic("lmbench", {"lmbench": macro_suites.lmbench}),
     Topic("SPEC CPU", _plain("spec-cpu2006", "spec-cpu2017")),
     Topic("CPU-bound programs", _plain("debian-cpu"), "Free programs. This is not SPEC, and has no score."),
     Topic("Network and disk", _plain("netperf", "fio")),
@@ -90,19 +94,19 @@ _TOPICS = (
 
 
 def build_report(data: Data) -> Report:
-    first = lead.lead(data)
+    first = opening.lead(data)
     parts = [
-        ("Beside the paper", beside.beside_the_paper(data)),
-        ("All suites at a glance", overview.at_a_glance(data, chart=not lead.shows_overview(first, data))),
+        ("Beside the paper", paper_comparison.beside_the_paper(data)),
+        ("All suites at a glance", overview.at_a_glance(data, chart=not opening.shows_overview(first, data))),
         *((topic.title, _topic(data, topic)) for topic in (*_TOPICS, *_other_topics(data))),
-        ("Method", records.method(data)),
-        ("Runs", records.runs(data)),
+        ("Method", appendix.method(data)),
+        ("Runs", appendix.runs(data)),
     ]
     return Report(
         "PiBooster benchmark report",
-        replace(first, blocks=[*first.blocks, *records.gaps(data)]),
+        replace(first, blocks=[*first.blocks, *appendix.gaps(data)]),
         [Section(title, content) for title, part in parts if (content := list(part))],
-        [("measures", records.all_measures(data)), ("samples", records.all_samples(data))],
+        [("measures", appendix.all_measures(data)), ("samples", appendix.all_samples(data))],
     )
 
 
@@ -129,15 +133,15 @@ def _topic(data: Data, topic: Topic) -> Iterator[Block]:
     if sections and topic.introduction:
         yield Paragraph(topic.introduction)
     if sections:
-        yield from records.glossary(data.of(*(suite + end for suite in topic.views for end in ("", _TWIN))))
+        yield from appendix.glossary(data.of(*(suite + end for suite in topic.views for end in ("", _TWIN))))
     for section in sections:
         yield from section.blocks if section.title == topic.title else [section]
 
 
 def _view(comparison: Comparison, view: View) -> list[Block]:
     content = list(view(comparison))
-    if view is micro.cache_size:  # a second look at a suite that is shown elsewhere
+    if view is micro_suites.cache_size:  # a second look at a suite that is shown elsewhere
         return content
     if not any(isinstance(block, Figure) for block in content):  # not the measures that it expects
-        content = list(anysuite.everything(comparison))
-    return [*content, *blocks.warnings(comparison)]
+        content = list(default_view.everything(comparison))
+    return [*content, *exhibits.warnings(comparison)]

@@ -9,11 +9,19 @@ from typing import NamedTuple
 from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.analysis.stats import Ratio, Significance
 from pibooster_bench.analysis.tables import Table, change_text, ratio_text
-from pibooster_bench.report import place
-from pibooster_bench.report.data import Data, only, subject
-from pibooster_bench.report.document import Block, Figure, Paragraph, Section
-from pibooster_bench.report.findings import COSTS, UNTESTED, called, cost_noun, doubt, name, share
-from pibooster_bench.report.panels import Bar, Bars
+from pibooster_bench.report.document.blocks import Block, Figure, Paragraph, Section
+from pibooster_bench.report.document.panels import Bar, Bars
+from pibooster_bench.report.sections.common import provenance
+from pibooster_bench.report.sections.common.data import Data, only, subject
+from pibooster_bench.report.sections.common.findings import (
+    COSTS,
+    UNTESTED,
+    called,
+    cost_noun,
+    doubt,
+    name,
+    share,
+)
 from pibooster_bench.results import Kind
 
 
@@ -80,7 +88,7 @@ def figure(costs: Sequence[Cost], figure_name: str) -> Figure:
     bars = {_label(cost, costs): Bar(cost.mean.value or 0, cost.mean.interval) for cost in costs}
     panel = Bars(first.noun.capitalize(), f"ratio to {old}; lower is better", {new: bars}, ratios=True)
     caption = "Each experiment's geometric mean."
-    return Figure(figure_name, caption, [panel], place.in_brief(*(cost.comparison for cost in costs)))
+    return Figure(figure_name, caption, [panel], provenance.in_brief(*(cost.comparison for cost in costs)))
 
 
 def _label(cost: Cost, costs: Sequence[Cost]) -> str:

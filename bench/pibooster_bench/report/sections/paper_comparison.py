@@ -9,11 +9,19 @@ from typing import NamedTuple
 from pibooster_bench.analysis.compare import Comparison
 from pibooster_bench.analysis.stats import Ratio, Significance
 from pibooster_bench.analysis.tables import Table, number, ratio_text
-from pibooster_bench.report import flushes, paper, place
-from pibooster_bench.report.data import Data, known_mean, repeats_of, subject, timelines, unlike_paper
-from pibooster_bench.report.document import Block, Figure, Note, Paragraph
-from pibooster_bench.report.findings import doubt, name
-from pibooster_bench.report.panels import Bar, Bars
+from pibooster_bench.report.document.blocks import Block, Figure, Note, Paragraph
+from pibooster_bench.report.document.panels import Bar, Bars
+from pibooster_bench.report.sections import flush_rate
+from pibooster_bench.report.sections.common import paper, provenance
+from pibooster_bench.report.sections.common.data import (
+    Data,
+    known_mean,
+    repeats_of,
+    subject,
+    timelines,
+    unlike_paper,
+)
+from pibooster_bench.report.sections.common.findings import doubt, name
 from pibooster_bench.results import Better, Kind
 
 _FIGURES: Mapping[str, tuple[str, Mapping[str, paper.Pair]]] = {
@@ -76,7 +84,7 @@ def beside_the_paper(data: Data) -> Iterator[Block]:
         for pick in (lambda c: c.baseline, subject)
     )
     counted = any(line.ours.unit.startswith("instructions") for line in lines)
-    where = f"The paper: on its hardware. Here: {place.in_brief(*sources)}"
+    where = f"The paper: on its hardware. Here: {provenance.in_brief(*sources)}"
     if counted:
         where += ". Instructions stand in for the paper's time."
     if len(bars["here"]) > 1:
@@ -108,7 +116,7 @@ def _cells(side: Side) -> tuple[str, ...]:
 
 
 def _flush_lines(data: Data) -> Iterator[Line]:
-    if not (best := flushes.best(data)):
+    if not (best := flush_rate.best(data)):
         return
     comparison, found = best
 

@@ -7,8 +7,17 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pibooster_bench.analysis.tables import Table, printable
-from pibooster_bench.report import MARK
-from pibooster_bench.report.document import Block, Figure, Glossary, Note, Notice, Paragraph, Report, Section
+from pibooster_bench.report.document.blocks import (
+    Block,
+    Figure,
+    Glossary,
+    Note,
+    Notice,
+    Paragraph,
+    Report,
+    Section,
+)
+from pibooster_bench.report.outputs.names import MARK
 
 
 def as_markdown(report: Report, plot_path: Callable[[Figure], str]) -> str:
@@ -19,7 +28,7 @@ def as_markdown(report: Report, plot_path: Callable[[Figure], str]) -> str:
 
 
 def table_index(captions: Iterable[tuple[str, str]]) -> str:
-    """Each CSV file's name and caption. `ownership` reads it back."""
+    """Each CSV file's name and caption. `earlier_report` reads it back."""
     lines = "".join(f"- [{name}]({name}): {_escape(caption)}\n" for name, caption in captions)
     return f"{MARK}\n\n# The report's tables\n\n{lines}"
 

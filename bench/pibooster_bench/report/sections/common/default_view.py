@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from pibooster_bench.analysis.compare import Comparison, Measure, Row
 from pibooster_bench.analysis.timeline import Timeline
-from pibooster_bench.report import blocks
-from pibooster_bench.report.data import subject, timelines
-from pibooster_bench.report.document import Block, Figure, Paragraph
-from pibooster_bench.report.findings import COSTS, against_rivals, doubt, findings
-from pibooster_bench.report.panels import Bars, Lines, Point
+from pibooster_bench.report.document.blocks import Block, Figure, Paragraph
+from pibooster_bench.report.document.panels import Bars, Lines, Point
+from pibooster_bench.report.sections.common import exhibits
+from pibooster_bench.report.sections.common.data import subject, timelines
+from pibooster_bench.report.sections.common.findings import COSTS, against_rivals, doubt, findings
 from pibooster_bench.results import Kind
 
 _MOST_ROWS, _MOST_BARS = 24, 64
@@ -26,7 +26,7 @@ _MOST_MARKS = 8
 def everything(comparison: Comparison) -> Iterator[Block]:
     yield from summary(comparison)
     yield from figures(comparison)
-    yield from blocks.side_by_side(comparison)
+    yield from exhibits.side_by_side(comparison)
 
 
 def summary(comparison: Comparison) -> Iterator[Block]:
@@ -36,14 +36,14 @@ def summary(comparison: Comparison) -> Iterator[Block]:
 
 def figures(comparison: Comparison) -> Iterator[Figure]:
     """The first plot of plain figures has the experiment's own name; time series are numbered."""
-    rows = [row for row in comparison.rows if blocks.is_shown(comparison, row)]
+    rows = [row for row in comparison.rows if exhibits.is_shown(comparison, row)]
     plain = [row for row in rows if row.measure.load is None and not row.measure.series]
     kinds = {row.measure.kind for row in plain}
     for index, kind in enumerate(sorted(kinds, key=lambda k: doubt(k, comparison.experiment.emulated))):
         every = [row for row in plain if row.measure.kind is kind]
         shown = most_changed(every, min(_MOST_ROWS, max(4, _MOST_BARS // len(comparison.experiment.groups))))
         caption = selection_note(shown, every)
-        yield from blocks.figure(comparison, kind if index else "", caption, *bar_panels(comparison, shown))
+        yield from exhibits.figure(comparison, kind if index else "", caption, *bar_panels(comparison, shown))
 
     sweeps: dict[Measure, list[Row]] = defaultdict(list)
     for row in rows:
@@ -52,11 +52,13 @@ def figures(comparison: Comparison) -> Iterator[Figure]:
     panels = [sweep_panel(comparison, sweep) for sweep in sweeps.values()]
     for index, start in enumerate(range(0, len(panels), _MOST_PANELS), 1):
         caption = "As the load rises."
-        yield from blocks.figure(comparison, f"sweep {index}", caption, *panels[start : start + _MOST_PANELS])
+        yield from exhibits.figure(
+            comparison, f"sweep {index}", caption, *panels[start : start + _MOST_PANELS]
+        )
 
     for index, row in enumerate((row for row in comparison.rows if row.measure.series), 1):
         caption = "Over time, in one run of each group."
-        yield from blocks.figure(comparison, str(index), caption, series_panel(comparison, row))
+        yield from exhibits.figure(comparison, str(index), caption, series_panel(comparison, row))
 
 
 def _wholes(rows: Sequence[Row]) -> list[Row]:
@@ -97,8 +99,10 @@ def bar_panels(comparison: Comparison, rows: Sequence[Row]) -> list[Bars]:
     for row in rows:
         if row not in divisible:
             by_unit[row.measure.unit].append(row)
-    panels = [blocks.ratio_bars(comparison, divisible)] if divisible else []
-    panels += [blocks.mean_bars(comparison, alike) for same in by_unit.values() for alike in _families(same)]
+    panels = [exhibits.ratio_bars(comparison, divisible)] if divisible else []
+    panels += [
+        exhibits.mean_bars(comparison, alike) for same in by_unit.values() for alike in _families(same)
+    ]
     return [panel if index == 0 else replace(panel, title="") for index, panel in enumerate(panels)]
 
 
@@ -119,7 +123,7 @@ def sweep_panel(comparison: Comparison, rows: Iterable[Row]) -> Lines:
     rows = sorted(rows, key=lambda row: row.measure.load or 0)
     bars = {
         group: [
-            (r.measure.load or 0, blocks.mean_bar(r.summaries[group])) for r in rows if group in r.summaries
+            (r.measure.load or 0, exhibits.mean_bar(r.summaries[group])) for r in rows if group in r.summaries
         ]
         for group in comparison.experiment.groups
     }

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pibooster_bench.analysis.compare import Comparison
-from pibooster_bench.report import anysuite, blocks, paper
-from pibooster_bench.report.data import only
-from pibooster_bench.report.document import Block
+from pibooster_bench.report.document.blocks import Block
+from pibooster_bench.report.sections.common import default_view, exhibits, paper
+from pibooster_bench.report.sections.common.data import only
 
 
 def lmbench(comparison: Comparison) -> Iterator[Block]:
-    yield from anysuite.summary(comparison)
-    processes = list(blocks.beside_paper(comparison, paper.LMBENCH, "Process creation."))
+    yield from default_view.summary(comparison)
+    processes = list(exhibits.beside_paper(comparison, paper.LMBENCH, "Process creation."))
     yield from processes
-    for figure in anysuite.figures(comparison):
+    for figure in default_view.figures(comparison):
         yield replace(figure, name=f"{figure.name} all") if processes else figure
-    yield from blocks.side_by_side(comparison)
+    yield from exhibits.side_by_side(comparison)
 
 
 def virtual_io(comparison: Comparison) -> Iterator[Block]:
@@ -28,4 +28,4 @@ def virtual_io(comparison: Comparison) -> Iterator[Block]:
         for row in comparison.rows
         if not row.measure.metric.endswith(".flushes") or any(s.mean for s in row.summaries.values())
     ]
-    return anysuite.everything(only(comparison, rows))
+    return default_view.everything(only(comparison, rows))

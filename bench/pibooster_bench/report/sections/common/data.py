@@ -12,8 +12,6 @@ from pibooster_bench.analysis.dataset import ANY, experiments, group_names, is_n
 from pibooster_bench.analysis.timeline import Timeline
 from pibooster_bench.results import Group, Run, Step
 
-MIB = 1 << 20
-FORKCOST = "forkcost"
 #: The groups that stand for PiBooster as a whole, the most telling first.
 PIBOOSTER = (Group.PATCHED, Group.PRE, Group.DYN)
 #: What PiBooster is up against besides the baseline, and what to call it.

@@ -6,9 +6,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pibooster_bench.analysis.compare import Comparison
-from pibooster_bench.report import answer, blocks
-from pibooster_bench.report.document import Block, Note, Paragraph
-from pibooster_bench.report.panels import Bars
+from pibooster_bench.report.document.blocks import Block, Note, Paragraph
+from pibooster_bench.report.document.panels import Bars
+from pibooster_bench.report.sections import command_answer
+from pibooster_bench.report.sections.common import exhibits
 from pibooster_bench.results import Group, Kind
 from pibooster_bench.suites.measure import DOM0_FLUSHES, FLUSHES
 
@@ -31,22 +32,22 @@ def panels(comparison: Comparison, *, where: bool = True) -> Iterator[Bars]:
     for kind, (title, y_label, scale) in _PANELS.items():
         rows = {
             _CATEGORIES.get(row.measure.metric, row.measure.metric.removeprefix(f"{FLUSHES}.")): row
-            for row in answer.rows(comparison)
+            for row in command_answer.rows(comparison)
             if row.measure.kind is kind
         }
         bars = {
-            name.lower(): {text: blocks.mean_bar(row.summaries[group], scale) for text, row in rows.items()}
-            for group, name in answer.sides(comparison).items()
+            name.lower(): {text: exhibits.mean_bar(row.summaries[group], scale) for text, row in rows.items()}
+            for group, name in command_answer.sides(comparison).items()
         }
         if rows:
-            yield Bars(f"{title}. {blocks.where(comparison)}" if where else title, y_label, bars)
+            yield Bars(f"{title}. {exhibits.where(comparison)}" if where else title, y_label, bars)
 
 
 def own_command(comparison: Comparison) -> Iterator[Block]:
     """Nothing if only one side has finished."""
-    if comparison.baseline == Group.BASELINE and answer.rows(comparison):
+    if comparison.baseline == Group.BASELINE and command_answer.rows(comparison):
         settings = dict.fromkeys(s.setup.details.get("settings", "") for s in comparison.experiment.steps)
-        yield Paragraph(answer.sentence(comparison, "the command"))
-        yield answer.table(comparison)
+        yield Paragraph(command_answer.sentence(comparison, "the command"))
+        yield command_answer.table(comparison)
         yield Note("; ".join(settings))
-        yield from blocks.figure(comparison, "", "", *panels(comparison, where=False))
+        yield from exhibits.figure(comparison, "", "", *panels(comparison, where=False))

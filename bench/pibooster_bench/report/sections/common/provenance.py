@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from pibooster_bench.analysis.compare import Comparison
-from pibooster_bench.report.data import is_imported
+from pibooster_bench.report.sections.common.data import is_imported
 from pibooster_bench.results import Step
 
 _IOMMUS = {"vtd": "VT-d", "amd": "AMD-Vi"}
