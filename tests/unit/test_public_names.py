@@ -25,7 +25,6 @@ PUBLIC = {
     "pibooster_bench.suite": "PROFILES Context Load Platform Setting Suite Value",
     "pibooster_bench.suites.cases": "ROUNDS TIMEOUT Case Reading run_cases with_instruction_twin",
     "pibooster_bench.suites.catalog": "CATALOG SETS",
-    "pibooster_bench.suites.compile": "SUITES",
 }
 TWINNED = "alloc lmbench appel-li debian-cpu netperf fio web compile virtual-io"
 SINGLE = "flush-rate switch idle-shrink saturation spec-cpu2006 spec-cpu2017 forkcost"

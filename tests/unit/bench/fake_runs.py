@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Made-up steps and runs for the report and the targets."""
+"""Made-up steps and runs for the report."""
 
 from pibooster.cli import main
-from pibooster_bench.report import render
+from pibooster_bench.report.outputs import files
 from pibooster_bench.results import Better, Kind, Sample, Setup, Step, StepKey
 from pibooster_bench.results.folder import RunWriter
 from pibooster_bench.suites.catalog import SETS
@@ -73,7 +73,7 @@ def fork_cost(group, scenario):
 
 
 def good_steps():
-    """Made-up results that meet every target."""
+    """Made-up results of most suites."""
     steps = [flush_rate(group) for group in ("baseline", "off", "pre", "dyn")]
     switch = [count("flushes", 200 * (second < 5), time=second) for second in range(1, 20)]
     steps.append(step("switch", "dyn", [*switch, marker("switch-on", 3), marker("seconds-to-zero", 1)]))
@@ -121,4 +121,4 @@ def report(*arguments, output):
 
 def skip_drawing(monkeypatch):
     """Drawing takes nearly all of a report's time, and few tests look at the result."""
-    monkeypatch.setattr(render, "draw", lambda *panels, **options: f"<svg/>{render.MARK}".encode())
+    monkeypatch.setattr(files, "draw", lambda *panels, **options: f"<svg/>{files.MARK}".encode())

@@ -11,7 +11,7 @@ import pytest
 
 from pibooster.cli import COMMANDS, main
 from pibooster.resources import more_space
-from pibooster_bench.commands import SUBCOMMANDS
+from pibooster_bench.commands.bench import SUBCOMMANDS
 from pibooster_bench.results import Kind, Sample, Setup, StepKey
 from pibooster_bench.results.folder import RunWriter
 

@@ -13,7 +13,7 @@ import pytest
 from pibooster.cli import main
 from pibooster_bench.analysis.compare import compare
 from pibooster_bench.analysis.dataset import experiments
-from pibooster_bench.report import answer
+from pibooster_bench.report.sections import command_answer
 from pibooster_bench.results import Kind, Run, Sample, Setup, Step, StepKey
 from pibooster_bench.results.folder import load_run
 
@@ -194,4 +194,4 @@ def test_the_sentence_claims_what_the_samples_show(stock, patched, words):
         for repeat, (flushes, instructions) in enumerate(runs)
     ]
     [experiment] = experiments([Run("run", steps=tuple(steps))])
-    assert words in answer.sentence(compare(experiment), "it")
+    assert words in command_answer.sentence(compare(experiment), "it")

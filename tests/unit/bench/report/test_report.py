@@ -8,9 +8,9 @@ import pytest
 
 from pibooster.cli import main
 from pibooster_bench.analysis.tables import Table
-from pibooster_bench.report.contents import build_report
-from pibooster_bench.report.data import Data
-from pibooster_bench.report.document import Figure, Notice, Paragraph
+from pibooster_bench.report.document.blocks import Figure, Notice, Paragraph
+from pibooster_bench.report.sections.common.data import Data
+from pibooster_bench.report.sections.outline import build_report
 from pibooster_bench.results import Better, Kind, Run, Sample, Setup
 from pibooster_bench.suites.catalog import CATALOG
 

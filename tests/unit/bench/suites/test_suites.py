@@ -9,10 +9,10 @@ import pytest
 from pibooster.errors import PiBoosterError
 from pibooster.target import LocalTarget, Result
 from pibooster_bench.results import Kind
-from pibooster_bench.suites import fio, lmbench, web
 from pibooster_bench.suites.cases import Case, Reading, run_cases
 from pibooster_bench.suites.catalog import CATALOG
-from pibooster_bench.suites.flush_rate import seconds_to_zero
+from pibooster_bench.suites.macro import fio, lmbench, web
+from pibooster_bench.suites.micro.flush_rate import seconds_to_zero
 
 from tests.unit.bench.fake_bench import Clock, FakeTarget, context_of
 

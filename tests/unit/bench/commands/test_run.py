@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The main job's bookkeeping, on stand-ins for its two machines."""
+"""The bookkeeping of `pibooster run`, on stand-ins for its two machines."""
 
 import contextlib
 import threading
@@ -10,9 +10,10 @@ import pytest
 from pibooster.cli import main
 from pibooster.errors import PiBoosterError
 from pibooster.target import Result
-from pibooster_bench.commands import mainjob
+from pibooster_bench.commands.run import PLOT
+from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.results.folder import load_run
-from pibooster_bench.suites import lmbench
+from pibooster_bench.suites.macro import lmbench
 
 from tests.unit.bench.fake_bench import Clock, FakeTarget, system_of
 
@@ -51,7 +52,7 @@ def labs(monkeypatch):
         finally:
             lab.stopped.set()
 
-    monkeypatch.setattr(mainjob.LabMachine, "boot", boot)
+    monkeypatch.setattr(LabMachine, "boot", boot)
     monkeypatch.setattr(lmbench, "lat_proc", lambda _target, _case: 1000.0)
     return booted
 
@@ -62,7 +63,7 @@ def test_each_load_gets_its_own_flushes(tmp_path, capsys):
     assert "Dom0 Firefox round 2 2,000 1 -99.95%" in lines
     assert "DomU 200 × fork+exec, warm 4,000 2 -99.95%" in lines
     assert "Dom0 lat_proc fork+sh 1,000 1,000 +0%" in lines
-    assert "Firefox 2" in (tmp_path / mainjob.PLOT).read_text()
+    assert "Firefox 2" in (tmp_path / PLOT).read_text()
     assert len(load_run(tmp_path).steps) == 4
 
 
