@@ -19,7 +19,7 @@ from pibooster.packaging import grub, hypervisor, kernel, tools
 from pibooster.packaging.deb import SourcePackage
 
 from tests.installing.disk_image import SLOW, Host
-from tests.support import first_release
+from tests.support import last_release
 
 PROVISION = Path(packaging.__file__).with_name("provision.sh")
 #: The installed packages, and every file but logs and databases. GRUB's two are rewritten, so they
@@ -38,6 +38,8 @@ MODULE = {
     "dkms.conf": "PACKAGE_NAME=hello\nPACKAGE_VERSION=1\nBUILT_MODULE_NAME[0]=hello\n"
     "DEST_MODULE_LOCATION[0]=/updates\nAUTOINSTALL=yes\n",
 }
+#: 0.1.0. An upgrade from it has more to do than any other: its kernel must lose its fast paths.
+_FIRST_COMMIT = "dea7bce"
 #: Runs on the code of 0.1.0.
 _FIRST_PACKAGER = """
 import pickle, sys
@@ -107,7 +109,7 @@ def first(out: Path, xen_release: str) -> None:
     xen: XenBuild = build.xen("stock", xen_release)
     out.mkdir(parents=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as folder:
-        scratch = first_release.unpack(Path(folder))
+        scratch = last_release.unpack(Path(folder), _FIRST_COMMIT)
         for name, text in MODULE.items():
             files.write(scratch / "hello" / name, text)
         kernel_make(linux.tree, f"M={scratch / 'hello'}", "modules")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Release 0.1.0, taken from this clone's history."""
+"""Release 0.2.0, taken from this clone's history."""
 
 import subprocess
 from pathlib import Path
@@ -11,13 +11,13 @@ from pibooster.build import releases, series
 from pibooster.build.steps import capture
 
 CHECKOUT = Path(__file__).parents[2]
-COMMIT = "dea7bce"
+COMMIT = "7d75ab0"
 
 
-def unpack(folder: Path) -> Path:
-    if subprocess.run(["git", "cat-file", "-e", COMMIT], cwd=CHECKOUT).returncode:
-        pytest.skip(f"this clone lacks commit {COMMIT}; run `git fetch --unshallow`")
-    capture(["git", "archive", "-o", folder / "code.tar", COMMIT, ":!results"], cwd=CHECKOUT)
+def unpack(folder: Path, commit: str = COMMIT) -> Path:
+    if subprocess.run(["git", "cat-file", "-e", commit], cwd=CHECKOUT).returncode:
+        pytest.skip(f"this clone lacks commit {commit}; run `git fetch --unshallow`")
+    capture(["git", "archive", "-o", folder / "code.tar", commit, ":!results"], cwd=CHECKOUT)
     capture(["tar", "-xf", "code.tar"], cwd=folder)
     return folder
 
@@ -33,4 +33,4 @@ def xen(code: Path, release: str) -> build.XenBuild:
 def linux(code: Path) -> build.LinuxBuild:
     """With today's configuration, whose drivers the lab needs."""
     patches = _patches(code / "linux-patches" / releases.LINUX)
-    return build.linux("stock", patches, config=build.linux("patched").config, localversion="-first")
+    return build.linux("stock", patches, config=build.linux("patched").config, localversion="-last")
