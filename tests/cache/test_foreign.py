@@ -8,6 +8,7 @@ real machine. A test of which nothing passes on stock is reported as skipped.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 
 import pytest
 
@@ -48,18 +49,33 @@ def stress_machines(machines, module_boot):
     return [machines[0], Subject(lab, lab.dom0)]
 
 
+#: The commands that each machine has run.
+_ran: dict[Subject, set[str]] = defaultdict(set)
+
+
 def run(domain: Subject, command: str):
+    _ran[domain].add(command)
     return domain.target.run(f"cd /tmp && exec {command}", check=False, timeout=900)
+
+
+def install(selftest, *domains: Subject) -> str:
+    """Return its command."""
+    program = selftest.build(build.linux("stock")).read_bytes()
+    path = f"{WORK}/{selftest.name}"
+    for domain in domains:
+        domain.target.put(path, program, 0o755)
+    return " ".join((path, *selftest.args))
+
+
+def stress_ng(stressor: str) -> str:
+    """The exec stressor refuses to run as root."""
+    return f"{AS_NOBODY} stress-ng --verify --metrics-brief {STRESSORS[stressor]}"
 
 
 @pytest.mark.parametrize("selftest", SELFTESTS, ids=str)
 def test_selftest(machines, selftest):
     stock, patched = machines
-    program = selftest.build(build.linux("stock")).read_bytes()
-    path = f"{WORK}/{selftest.name}"
-    for domain in machines:
-        domain.target.put(path, program, 0o755)
-    command = " ".join((path, *selftest.args))
+    command = install(selftest, *machines)
 
     yardstick = run(stock, command)
     expected = passed_cases(yardstick)
@@ -75,18 +91,22 @@ def test_selftest(machines, selftest):
 
 @pytest.mark.parametrize("stressor", STRESSORS)
 def test_stress_ng(stress_machines, stressor):
-    # The exec stressor refuses to run as root.
-    command = f"{AS_NOBODY} stress-ng --verify --metrics-brief {STRESSORS[stressor]}"
     for domain in stress_machines:
-        result = run(domain, command)
+        result = run(domain, stress_ng(stressor))
         assert result.status == 0, result.tail()
         assert re.search(rf"\] {stressor} +[1-9]", result.stdout + result.stderr), result.tail()
         domain.assert_healthy()
 
 
 def test_no_free_page_is_left_closed_to_devices(machines):
-    """This comes last, when the tests above have freed tables in every way they know."""
+    """After tables have been freed in every way that these programs know. None is run a second time."""
     _, patched = machines
+    commands = [install(selftest, patched) for selftest in SELFTESTS]
+    if LINUX != "debug":
+        commands += map(stress_ng, STRESSORS)
+    for command in commands:
+        if command not in _ran[patched]:
+            run(patched, command)
     patched.set_cache("cached_pages", 0)
     patched.sweep()
     patched.assert_healthy()

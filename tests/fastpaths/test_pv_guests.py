@@ -166,7 +166,7 @@ def test_only_a_64_bit_guest_gets_the_new_calls(answers_of, bits):
     assert patched["held"] == ("TW-" if bits == 32 else "T--")  # whether the mapping is still writable
 
 
-def test_a_wrong_shortcut_is_noticed(answers_of, bits):
+def test_control_a_wrong_shortcut_is_noticed(answers_of, bits):
     """The negative controls: each skips an entry that Xen has to look at."""
     broken = answers_of("broken")
     if bits == 32:

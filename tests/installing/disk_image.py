@@ -205,7 +205,7 @@ def power_on(
 def boot(folder: Path, label: str, *, then: str | None = None, **options) -> Iterator[Host]:
     """Power on, and wait for the agent.
 
-    `then` is the next boot's entry. It is chosen first, so that a failure spoils no later stage.
+    `then` is the next boot's entry. It is chosen first, so the body may reboot the machine.
     """
     with power_on(folder, label, **options) as host:
         if not host.channel.wait_ready(SLOW / 2):
@@ -273,6 +273,14 @@ def copy_to(folder: Path, xen_release: str) -> None:
     """Make `folder`/disk.img a new host. Its default entry is Xen, but its first boot is without."""
     with _cached(xen_release) as cached:
         steps.capture(["cp", "--sparse=always", cached / "disk.img", folder / "disk.img"])
+
+
+@contextlib.contextmanager
+def clone(source: Path, folder: Path) -> Iterator[Path]:
+    """Give `folder` a copy of the disk in `source`, for one test to change. Its logs stay."""
+    steps.capture(["cp", "--sparse=always", source / "disk.img", folder / "disk.img"])
+    yield folder
+    (folder / "disk.img").unlink()
 
 
 def unpack_to(root: Path, xen_release: str) -> None:

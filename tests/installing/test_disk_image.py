@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """An operator can install the packages on a Debian Xen host, measure with them, and go back.
 
-The tests are the stages of one machine's life, and run in this order.
+The packages are installed once. Each test that boots has its own copy of that disk.
 """
 
 import json
@@ -90,6 +90,20 @@ def machine(tmp_path_factory: pytest.TempPathFactory, xen_release: str) -> Itera
     (folder / "disk.img").unlink()
 
 
+@pytest.fixture
+def folder(machine: Machine, tmp_path: Path) -> Iterator[Path]:
+    with disk_image.clone(machine.folder, tmp_path):
+        yield tmp_path
+
+
+def choose(folder: Path, entry: str, settings: bytes | None = None) -> None:
+    """Boot once, to choose the next boot's entry and to replace the settings, which ask for strict mode."""
+    with boot(folder, "choose", then=entry) as host:
+        if settings is not None:
+            host.put("/etc/default/pibooster", settings)
+            host.sh("update-grub")
+
+
 def test_installing_only_appends_entries(machine):
     ours = OUR_SECTION.search(machine.menu_after)
     assert ours and machine.menu_after == machine.menu_before + ours[0]
@@ -109,8 +123,8 @@ def test_installing_warns_if_debian_has_a_newer_xen(machine, xen_release):
     assert ("LACKS THE SECURITY FIXES" in " ".join(machine.install_log.split())) == behind
 
 
-def test_bios_boots_pibooster_and_a_guest_with_a_device(machine, xen_release):
-    with boot(machine.folder, "bios", then="pibooster", spare=guest_image(xen_release)) as host:
+def test_bios_boots_pibooster_and_a_guest_with_a_device(folder, xen_release):
+    with boot(folder, "bios", spare=guest_image(xen_release)) as host:
         report = doctor(host)
         assert (report["verdict"], report["facts"]["dom0_iommu"]) == ("gaining", "strict")
         assert flushes(host, "pre") < 10
@@ -148,15 +162,16 @@ def test_bios_boots_pibooster_and_a_guest_with_a_device(machine, xen_release):
         host.sh("xl destroy guest")
 
 
-def test_uefi_boots_pibooster(machine):
-    with boot(machine.folder, "uefi", then="pibooster-baseline", firmware="uefi") as host:
+def test_uefi_boots_pibooster(folder):
+    with boot(folder, "uefi", firmware="uefi") as host:
         host.run(["test", "-d", "/sys/firmware/efi"])
         report = doctor(host)
         assert (report["verdict"], report["facts"]["secure_boot"]) == ("gaining", False)
 
 
-def test_the_baseline_counts_the_flushes_that_pibooster_saves(machine):
-    with boot(machine.folder, "baseline") as host:
+def test_the_baseline_counts_the_flushes_that_pibooster_saves(folder):
+    choose(folder, "pibooster-baseline")
+    with boot(folder, "baseline") as host:
         host.sh("echo PIBOOSTER_DEFAULT=yes >>/etc/default/pibooster")
         report = doctor(host)
         assert (report["facts"]["xen"], report["facts"]["linux"]) == ("counters", "stock")
@@ -165,15 +180,15 @@ def test_the_baseline_counts_the_flushes_that_pibooster_saves(machine):
         assert "pibooster-trial &&" not in host.sh("update-grub"), "this boot is strict"
 
 
-def test_the_default_setting_holds_for_the_host_and_for_both_guest_loaders(machine):
+def test_the_default_setting_holds_for_the_host_and_for_both_guest_loaders(folder):
     """The guests' disk is a copy of the host's. Until the host has found its root, it has no partitions."""
-    copy = machine.folder / "guest.img"
-    capture(["cp", "--sparse=always", machine.folder / "disk.img", copy])
+    with boot(folder, "setting") as host:
+        host.sh("echo PIBOOSTER_DEFAULT=yes >>/etc/default/pibooster; update-grub")
+    copy = folder / "guest.img"
+    capture(["cp", "--sparse=always", folder / "disk.img", copy])
     with copy.open("r+b") as file:
         os.pwrite(file.fileno(), b"\0\0", 510)
-    with boot(machine.folder, "guests", then="pibooster-trial", spare=copy) as host:
-        host.put("/etc/default/pibooster", b"")
-        host.sh("update-grub")
+    with boot(folder, "guests", spare=copy) as host:
         assert "pibooster" in host.sh("xl info cc_compile_by")
         disk = disk_image.spare_disk(host)
         host.sh(rf"printf '\125\252' | dd of={disk} bs=1 seek=510 conv=fsync")
@@ -188,18 +203,17 @@ def test_the_default_setting_holds_for_the_host_and_for_both_guest_loaders(machi
     copy.unlink()
 
 
-def test_the_trial_is_left_out_where_grub_cannot_forget_it(machine):
-    with disk_image.power_on(machine.folder, "read-only", read_only=True) as host:
+def test_the_trial_is_left_out_where_grub_cannot_forget_it(folder):
+    choose(folder, "pibooster-trial", b"")
+    with disk_image.power_on(folder, "read-only", read_only=True) as host:
         wait_until("Xen starts", lambda: "Command line:" in logs.read_log(host.serial_log))
         assert "dom0-iommu=strict" not in logs.read_log(host.serial_log)
         assert "pibooster" not in logs.read_log(host.serial_log)
 
 
-def test_the_trial_is_strict_and_ends_by_itself(machine):
-    with boot(machine.folder, "trial", then="pibooster-trial") as host:
-        # For the next stage.
-        host.put("/etc/default/pibooster", b'PIBOOSTER_CMDLINE_LINUX="root=/dev/absent panic=0"')
-        host.sh(f"update-grub; {disk_image.SETTLE}")
+def test_the_trial_is_strict_and_ends_by_itself(folder):
+    choose(folder, "pibooster-trial", b"")
+    with boot(folder, "trial") as host:
         assert doctor(host)["facts"]["dom0_iommu"] == "strict"
         assert "OnActiveUSec=15min" in host.sh("systemctl show pibooster-trial.timer")
         host.sh("systemctl is-active pibooster-trial.timer")
@@ -208,24 +222,31 @@ def test_the_trial_is_strict_and_ends_by_itself(machine):
         host.wait_for_reboot()
 
 
-def test_a_trial_that_finds_no_root_reboots(machine):
-    with disk_image.power_on(machine.folder, "no-root") as host:
+def test_a_trial_that_finds_no_root_reboots_into_debian(folder):
+    choose(folder, "pibooster-trial", b'PIBOOSTER_CMDLINE_LINUX="root=/dev/absent panic=0"')
+    with disk_image.power_on(folder, "no-root") as host:
         host.wait_for_reboot()
     assert "/dev/absent does not exist" in logs.read_log(host.serial_log)
 
-
-def test_the_default_is_still_debian_and_removal_leaves_nothing(machine):
-    with boot(machine.folder, "default") as host:
+    with boot(folder, "default") as host:
         report = doctor(host)
         assert (report["facts"]["xen"], report["facts"]["linux"]) == ("stock", "stock")
         assert report["facts"]["dom0_iommu"] == "relaxed"
         assert "grub-reboot pibooster" in report["next_steps"][0]
 
+
+def test_removal_after_use_leaves_nothing(machine, folder):
+    with boot(folder, "use") as host:
+        doctor(host)
+        flushes(host, "pre")
+        host.sh("systemctl start pibooster-prometheus.service")
+
+    with boot(folder, "default") as host:
         host.sh("grub-reboot pibooster; apt-get --yes remove 'pibooster*'")
         assert host.get("/boot/grub/grub.cfg").decode() == machine.menu_before
         host.sh("apt-get --yes purge 'pibooster*'")
         assert set(host.sh(INVENTORY).splitlines()) ^ machine.inventory == set()
 
-    with boot(machine.folder, "removed") as host:
+    with boot(folder, "removed") as host:
         assert "Domain-0" in host.sh("xl list")
         assert "pibooster" not in host.sh("xl info; cat /proc/version")

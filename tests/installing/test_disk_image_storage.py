@@ -4,6 +4,7 @@
 Each layout is made on partitions of a spare disk, and GRUB's own tools run in a chroot there.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -63,6 +64,15 @@ def host(tmp_path_factory: pytest.TempPathFactory, xen_release: str) -> Iterator
     (folder / "disk.img").unlink()
 
 
+@functools.cache
+def root_of(host: Host, layout: str) -> str:
+    """Make the layout when a test first asks for it, and return where it is mounted."""
+    disk, first = disk_image.spare_disk(host), 3 * list(LAYOUTS).index(layout) + 1
+    names = f"root=/mnt/{layout} a={disk}p{first} b={disk}p{first + 1} c={disk}p{first + 2}"
+    host.sh(f"{names}; mkdir $root; {LAYOUTS[layout]}\n{_FILL}")
+    return f"/mnt/{layout}"
+
+
 def entry(menu: str, name: str) -> tuple[set[str], str, set[str]]:
     """An entry's commands that find /boot, its kernel's path, and the kernel's options."""
     body = re.search(rf"^menuentry [^\n]*{name}.*?^}}", menu, re.DOTALL | re.MULTILINE)[0]
@@ -73,22 +83,20 @@ def entry(menu: str, name: str) -> tuple[set[str], str, set[str]]:
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_our_entries_match_debians(host, layout):
-    disk, first = disk_image.spare_disk(host), 3 * list(LAYOUTS).index(layout) + 1
-    names = f"root=/mnt/{layout} a={disk}p{first} b={disk}p{first + 1} c={disk}p{first + 2}"
-    host.sh(f"{names}; mkdir $root; {LAYOUTS[layout]}\n{_FILL}")
-    menu = host.run(["chroot", f"/mnt/{layout}", "grub-mkconfig"], timeout=disk_image.SLOW).stdout
+    menu = host.run(["chroot", root_of(host, layout), "grub-mkconfig"], timeout=disk_image.SLOW).stdout
     assert entry(menu, "--id pibooster ") == entry(menu, "xen-gnulinux-simple")
     assert ("root=ZFS=tank/debian " in menu) == (layout == "zfs-mirror")
 
 
 def run_alone(host: Host, layout: str, **variables: str):
-    """Run our script in a layout that an earlier test made, with what grub-mkconfig would set."""
+    """Run our script in a layout, with what grub-mkconfig would set."""
     settings = [f"{name}={value}" for name, value in variables.items()]
     command = ["env", "pkgdatadir=/usr/share/grub", *settings, "/etc/grub.d/90_pibooster"]
-    return host.run(["chroot", f"/mnt/{layout}", *command], timeout=disk_image.SLOW)
+    return host.run(["chroot", root_of(host, layout), *command], timeout=disk_image.SLOW)
 
 
 def test_a_pool_that_grub_cannot_read_is_still_named(host):
+    root_of(host, "separate-boot")  # This uses its /boot and its blank partition.
     blank, boot = (f"{disk_image.spare_disk(host)}p{number}" for number in (2, 3))
     done = run_alone(host, "zfs-mirror", GRUB_FS="zfs", GRUB_DEVICE=blank, GRUB_DEVICE_BOOT=boot)
     assert "root=ZFS=tank/debian" in entry(done.stdout, "--id pibooster ")[2]
@@ -103,6 +111,9 @@ def test_a_boot_that_grub_cannot_read_is_a_warning(host):
 
 def test_a_setting_that_breaks_grubs_syntax_spoils_only_our_entries(host):
     host.put("/etc/default/pibooster", b'PIBOOSTER_CMDLINE_LINUX="it\'s } wrong"\n')
-    host.sh("chroot /mnt/separate-boot grub-mkconfig -o /run/grub.cfg")
+    try:
+        host.sh(f"chroot {root_of(host, 'separate-boot')} grub-mkconfig -o /run/grub.cfg")
+    finally:
+        host.sh("rm /etc/default/pibooster")
     menu = host.get("/run/grub.cfg").decode()
     assert "xen-gnulinux-simple" in menu and "PiBooster" not in menu

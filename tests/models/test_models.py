@@ -54,7 +54,7 @@ def test_no_interleaving_leaves_a_table_open_to_the_device(tmp_path: Path) -> No
     "mistake",
     ["DROP_REF_BEFORE_FLUSH", "NO_FLUSH", "FORGET_FAILED_FLUSH", "PAID_BEFORE_FLUSH", "KEEP_NEW_TYPE"],
 )
-def test_the_model_finds_a_counterexample(tmp_path: Path, mistake: str) -> None:
+def test_control_the_model_finds_a_counterexample(tmp_path: Path, mistake: str) -> None:
     """Each rule of the design is needed: without it, some interleaving leaves a table open."""
     report = verify(tmp_path, "semiwr.pml", mistake)
 
@@ -77,7 +77,7 @@ def test_no_interleaving_lets_the_device_reach_a_frame_that_its_granter_has_back
         ("TRUST_PENDING_FLUSH", "denied"),
     ],
 )
-def test_the_model_of_grants_finds_a_counterexample(tmp_path: Path, mistake: str, harm: str) -> None:
+def test_control_the_model_of_grants_finds_a_counterexample(tmp_path: Path, mistake: str, harm: str) -> None:
     """Without one rule, the granter's frame is exposed or the back end's DMA is denied."""
     report = verify(tmp_path, "grants.pml", mistake)
 

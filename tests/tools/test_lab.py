@@ -96,9 +96,10 @@ class TestXen:
         domu.attach("nvme")
         domu.run(["dd", f"if={SCRATCH_DISK}", "of=/dev/null", "count=8", "iflag=direct"])
 
-    def test_domu_crash_is_reported_and_spares_dom0(self, lab, domu):
+    def test_domu_crash_is_reported_and_spares_dom0(self, lab):
+        domu = lab.start_domu(DomuConfig(name="doomed", pci=(), memory_mb=160))
         lab.expect("Kernel panic - not syncing: sysrq")
-        with pytest.raises(LabCrashError, match=r"(?s)domu1 crashed.*sysrq.*console-domu1\.log"):
+        with pytest.raises(LabCrashError, match=r"(?s)doomed crashed.*sysrq.*console-doomed\.log"):
             domu.run(PANIC)
         lab.dom0.run(["true"])
 
