@@ -205,7 +205,7 @@ class BatchGuest(Guest):
         try:
             yield
         finally:
-            self._call("balloon-in")
+            self.map_again()
 
     def balloon_out(self, frames: Sequence[int], fillers: int = 0) -> Ballooned:
         """A frame that the test doesn't hold goes into the list as an invalid one."""
@@ -215,8 +215,15 @@ class BatchGuest(Guest):
         self, frames: Sequence[int], fillers: int = 0, address_bits: int = 0
     ) -> tuple[str, list[int]]:
         """Trade a power of two of frames for one extent. Return the answer, and the frames now held."""
-        status, *held = self._call("exchange-all", address_bits, fillers, *frames)
-        return status_name(status), held
+        return self.exchange_only(frames, fillers, address_bits), self.map_again()
+
+    def exchange_only(self, frames: Sequence[int], fillers: int = 0, address_bits: int = 0) -> str:
+        """Leave the pages unmapped, until `map_again`."""
+        return self._status("exchange-all", address_bits, fillers, *frames)
+
+    def map_again(self) -> list[int]:
+        """Map the pages of the last list, with new frames for those given up. Return their frames."""
+        return self._call("balloon-in")
 
 
 def _flat(pairs: Iterable[tuple[int, int]]) -> Iterator[int]:

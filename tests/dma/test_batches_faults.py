@@ -149,15 +149,13 @@ def test_an_exchange_makes_up_for_a_failed_flush(guest) -> None:
 
 
 def test_an_exchange_that_cannot_flush_fails_and_leaves_its_frames_open(guest) -> None:
-    """Three flushes fail: the batch's, the first frame's, and the one that would reopen it.
-
-    No more, because on AMD-Vi the guest needs one to map that frame again.
-    """
+    """The guest maps the pages again only once flushes work: on AMD-Vi, that takes one of its own."""
     frames = guest.alloc(4)
 
-    with failing(guest, frame=frames[0], flush=0b111):
-        assert guest.exchange_all(frames) == ("ETIMEDOUT", frames)
+    with failing(guest, frame=frames[0], flush=ALWAYS):
+        status = guest.exchange_only(frames)
 
+    assert (status, guest.map_again()) == ("ETIMEDOUT", frames)
     assert guest.device_writes(*frames) == frames, LOST
 
 
@@ -171,7 +169,7 @@ def test_an_exchange_that_cannot_flush_fails_and_leaves_its_frames_open(guest) -
     ],
     ids=["unmap", "map", "balloon", "exchange"],
 )
-def test_an_unheeded_failure_is_noticed(guest, peer, test, with_peer: bool, complaint: str) -> None:
+def test_control_an_unheeded_failure_is_noticed(guest, peer, test, with_peer: bool, complaint: str) -> None:
     """Negative controls: the flush isn't made, and Xen goes on as if it had been."""
     with failing(guest, unheeded=True), pytest.raises(AssertionError, match=complaint):
         test(*([guest, peer] if with_peer else [guest]))

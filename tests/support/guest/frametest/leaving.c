@@ -122,7 +122,7 @@ static int adopt(struct page *page, unsigned long mfn)
 }
 
 /*
- * exchange-all ADDRESS_BITS FILLERS FRAME... -> STATUS FRAME...
+ * exchange-all ADDRESS_BITS FILLERS FRAME... -> STATUS. Follow it with balloon-in.
  *
  * Trades a power of two of frames for one extent, as the swiotlb does.
  */
@@ -146,5 +146,5 @@ int ft_cmd_exchange_all(struct ft_call *call)
 	ft_reply(call, HYPERVISOR_memory_op(XENMEM_exchange, &exchange));
 	for (i = 0; !err && i < exchange.nr_exchanged; i++)
 		err = adopt(pages[i], extent + i);
-	return err ?: end_list(call);
+	return err;
 }
