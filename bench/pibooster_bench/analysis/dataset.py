@@ -83,19 +83,23 @@ def group_names(runs: Iterable[Run]) -> list[str]:
 def experiments(runs: Iterable[Run], baseline: str = Group.BASELINE) -> list[Experiment]:
     """Pool the steps of `runs` by suite, domain and scenario."""
     suites: dict[str, list[Step]] = defaultdict(list)
+    seen: dict[StepKey, list[Step]] = defaultdict(list)
     for run in runs:
         for step in run.steps:
-            if step not in suites[step.key.suite]:  # a copy of a run is not a repeat of it
+            if step not in seen[step.key]:  # a copy of a run is not a repeat of it
+                seen[step.key].append(step)
                 suites[step.key.suite].append(step)
     return [found for suite in sorted(suites) for found in _split(suite, suites[suite], baseline)]
 
 
 def _split(suite: str, steps: Sequence[Step], baseline: str) -> Iterator[Experiment]:
     """Native Linux and foreign files have no scenario of their own, so they join each of the others."""
-    shared = [step for step in steps if is_native(step.key.group) or step.key.scenario == ANY]
+    shared = []
     places: dict[tuple[str, str], list[Step]] = defaultdict(list)
     for step in steps:
-        if step not in shared:
+        if is_native(step.key.group) or step.key.scenario == ANY:
+            shared.append(step)
+        else:
             places[step.key.domain, step.key.scenario].append(step)
     with_baseline = [place for place, own in places.items() if any(s.key.group == baseline for s in own)]
     for place in sorted(places) or [(ANY, ANY)]:

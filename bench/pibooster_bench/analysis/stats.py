@@ -11,6 +11,7 @@ from enum import StrEnum
 from statistics import fmean, variance
 
 from pibooster_bench.results import Better
+from pibooster_bench.results.model import LARGEST
 
 CONFIDENCE = 0.95
 
@@ -100,7 +101,8 @@ def geometric_mean_cost(pairs: Sequence[tuple[Summary, Summary, Better]], *, rou
         else:
             margins.append(_critical_value(terms) * math.sqrt(error))
     margin = fmean(margins)
-    interval = (math.exp(log - margin), math.exp(log + margin))
+    bounded = margin < math.log(LARGEST)  # readings of both signs can leave a mean far below its error
+    interval = (math.exp(log - margin), math.exp(log + margin)) if bounded else None
     return Ratio(math.exp(log), interval, _verdict(abs(log) > margin, log < 0, Better.LOWER))
 
 

@@ -26,6 +26,8 @@ FORMAT_NAME = "pibooster-run"
 FORMAT_VERSION = 1
 HEADER_FILE = "run.json"
 STEPS_FILE = "steps.jsonl"
+#: For each of the two. A run of every suite in the paper profile makes a few MiB.
+MAX_BYTES = 128 << 20
 #: Where runs go unless the user names a place.
 RUNS_DIR = Path("bench-runs")
 
@@ -134,6 +136,11 @@ class RunWriter:
         record = {**asdict(key), "finished": _now(), **body}
         line = json.dumps(record, separators=(",", ":"), allow_nan=False) + "\n"
         size = self._log.seek(0, os.SEEK_END)
+        if size + len(line) > MAX_BYTES:
+            raise PiBoosterError(
+                f"the run in {self.path} has reached its limit of {MAX_BYTES >> 20} MiB; "
+                "the finished steps are kept, so start a new run for the rest"
+            )
         try:
             _write_durably(self._log, line.encode())
         except OSError as error:
@@ -265,6 +272,10 @@ def _without_torn_line(data: bytes) -> bytes:
 
 def _read(file: Path) -> bytes:
     try:
+        if not file.is_file():
+            raise PiBoosterError(f"{file} is not a regular file; restore it from a copy")
+        if file.stat().st_size > MAX_BYTES:
+            raise PiBoosterError(f"{file} is too large: a run's files have {MAX_BYTES >> 20} MiB at most")
         return file.read_bytes()
     except OSError as error:
         raise PiBoosterError(f"cannot read {file}: {error.strerror}") from error

@@ -9,8 +9,12 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
-#: No reading comes near it, and the statistics can still take its fourth power.
+#: No reading comes near it or its inverse, and the statistics can still take their powers and ratios.
 LARGEST = 1e30
+
+
+def in_range(number: float) -> bool:
+    return number == 0 or 1 / LARGEST <= abs(number) <= LARGEST
 
 
 class Kind(StrEnum):
@@ -50,6 +54,8 @@ class Sample:
         for number in (self.value, *(x for x in (self.time, self.load) if x is not None)):
             if isinstance(number, bool) or not math.isfinite(number):
                 raise ValueError(f"{self.metric}: {number!r} is not a finite number")
+            if not in_range(number):
+                raise ValueError(f"{self.metric}: {number:g} is outside {1 / LARGEST:g} to {LARGEST:g}")
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class Setup:
     details: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.emulated, bool) or not isinstance(self.cpus, int):
+        if not isinstance(self.emulated, bool) or not isinstance(self.cpus, int) or not in_range(self.cpus):
             raise TypeError("emulated must be true or false, and cpus a whole number")
         _require_text(**{f.name: getattr(self, f.name) for f in fields(self) if f.type == "str"})
         object.__setattr__(self, "details", {k: str(v) for k, v in dict(self.details).items()})
@@ -88,7 +94,7 @@ class StepKey:
 
     def __post_init__(self) -> None:
         _require_text(suite=self.suite, group=self.group, domain=self.domain, scenario=self.scenario)
-        if not isinstance(self.repeat, int):
+        if not isinstance(self.repeat, int) or not in_range(self.repeat):
             raise TypeError("repeat must be a whole number")
 
     @property

@@ -155,3 +155,32 @@ def test_finding_runs(run, tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(PiBoosterError, match="holds no run"):
         find_runs(tmp_path / "empty")
+
+
+@pytest.mark.parametrize("name", [HEADER_FILE, STEPS_FILE])
+def test_a_huge_file_is_refused_unread(run, name):
+    os.truncate(run / name, 1 << 40)  # sparse; no memory could hold it
+    for open_run in (load_run, RunWriter.resume):
+        with pytest.raises(PiBoosterError, match=f"{name} is too large: .* 128 MiB"):
+            open_run(run)
+
+
+def test_an_endless_file_is_refused(run):
+    (run / STEPS_FILE).unlink()
+    os.mkfifo(run / STEPS_FILE)
+    with pytest.raises(PiBoosterError, match="not a regular file"):
+        load_run(run)
+
+
+def test_a_run_never_grows_past_what_can_be_read(run, monkeypatch):
+    monkeypatch.setattr("pibooster_bench.results.folder.MAX_BYTES", (run / STEPS_FILE).stat().st_size + 10)
+    with RunWriter.resume(run) as writer, pytest.raises(PiBoosterError, match="has reached its limit"):
+        writer.add(SECOND, SETUP, SAMPLES)
+    assert keys(run) == [FIRST]
+
+
+@pytest.mark.parametrize("value", ["1e308", "-1e308", "1e-308"])
+def test_a_value_that_would_overflow_is_refused_by_its_line(run, value):
+    (run / STEPS_FILE).write_text((run / STEPS_FILE).read_text().replace("1.5", value))
+    with pytest.raises(PiBoosterError, match=r"line 1 is damaged \(cost: .* is outside 1e-30 to 1e\+30"):
+        load_run(run)
