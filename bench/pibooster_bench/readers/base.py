@@ -1,16 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""What all readers share: their result, decoding, and numbers in either decimal convention."""
+"""What all readers share: their result, and numbers in either decimal convention."""
 
 from __future__ import annotations
 
-import codecs
-import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from pibooster.errors import PiBoosterError
 from pibooster_bench.results import Sample
+from pibooster_bench.results.model import in_range
 
 
 class ReadError(PiBoosterError):
@@ -27,34 +26,11 @@ class Imported:
     warnings: tuple[str, ...] = ()
     details: Mapping[str, str] = field(default_factory=dict)  # what the file says of its set-up
     selected: frozenset[int] = frozenset()  # indices of the samples that SPEC chose for its score
+    skipped: int = 0  # figures of a whole lmbench run that have nothing to do with page tables
 
 
 def truncated(evidence: str) -> ReadError:
     return ReadError(f"the file is truncated: {evidence}; copy it again, or repeat the run")
-
-
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# A log of a terminal has colours, and its prompts set the window's title.
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\n]{0,500}\x07")
-
-
-def decode_lines(data: bytes) -> list[str]:
-    """Split a text file into lines, whatever editor saved it.
-
-    Everything that a reader interprets is ASCII, so stray bytes of a legacy encoding are replaced.
-    """
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
-    text = data.decode(encoding, errors="replace")
-    if "\0" in text:
-        raise ReadError("this is not a text file; unpack an archive first, or save a spreadsheet as CSV")
-    text = text.replace("\ufeff", "").replace("\xa0", " ").replace("\u202f", " ")
-    text = _TERMINAL_CODES.sub("", text)
-    return [line.rstrip() for line in re.split(r"\r*\n|\r", text)]
 
 
 class Numbers:
@@ -75,8 +51,9 @@ class Numbers:
         if match := self._pattern.fullmatch(text):
             whole, fraction, exponent = match.groups(default="")
             value = float(re.sub("[ ',.]", "", whole) + f".{fraction}{exponent}")
-            if math.isfinite(value):
-                return value
+            if not in_range(value):
+                raise ReadError(f"line {line}: {text[:40]} is out of any measurement's range")
+            return value
         raise ReadError(
             f"line {line}: {text[:40]!r} is not a number with decimal {self._mark_name}, as the file's "
             "others are; use the file as the benchmark wrote it"

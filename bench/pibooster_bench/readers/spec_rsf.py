@@ -38,7 +38,10 @@ def read(lines: Sequence[str]) -> Imported:
         if match := _LINE.fullmatch(line.strip()):
             year, key, text = match.groups()
             if result := _RESULT_KEY.fullmatch(key):
-                records[f"{result[1]}.{result[2]}", result[3], result[4]][result[5]] = _Value(number, text)
+                record = records[f"{result[1]}.{result[2]}", result[3], result[4]]
+                if result[5] == "reported_time" and record.get(result[5], _Value(text=text)).text != text:
+                    raise spec.second_result(number)
+                record[result[5]] = _Value(number, text)
             else:
                 top[key] = _Value(number, text)
     if not records:
@@ -93,6 +96,6 @@ def _check_whole(records: _Records, scores: Sequence[spec.Score]) -> None:
         numbers = Numbers([score.value, *(ratio.text for ratio in ratios)])
         stated = numbers.parse(score.value, score.line)
         values = [numbers.parse(ratio.text, ratio.line) for ratio in ratios]
-        found = geometric_mean(values) if values and all(values) else 0
+        found = geometric_mean(values) if values and min(values) > 0 else 0
         if stated and (values or score.tuning == "base") and abs(found / stated - 1) > _SCORE_TOLERANCE:
             raise truncated(f"its runs do not add up to its {score.tuning} score of {score.value}")

@@ -3,9 +3,9 @@
 
 import argparse
 import json
-import sys
 from dataclasses import asdict
 
+from pibooster.console import warn
 from pibooster.errors import PiBoosterError
 from pibooster_bench.analysis.compare import Comparison, compare
 from pibooster_bench.analysis.dataset import experiments, group_names
@@ -44,7 +44,12 @@ def run(args: argparse.Namespace) -> int:
     inputs.require_known("group", [baseline], groups)
     inputs.require_known("suite", args.suite or [], suites)
     comparisons = [compare(e, baseline) for e in found if e.suite in (args.suite or suites)]
+    warnings = [f"{c.experiment.title}: {warning}" for c in comparisons for warning in c.warnings]
+    warnings += [
+        f"{r.name}: {k.suite} failed in {k.group}: {why}" for r in runs for k, why in r.failures.items()
+    ]
     if not any(row.ratios for comparison in comparisons for row in comparison.rows):
+        _warn(warnings)  # they may say why
         raise PiBoosterError(
             printable(
                 f"nothing to compare: no other group shares a measure with {baseline!r} "
@@ -61,13 +66,13 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(document, indent=2))
     else:
         print("\n\n".join(map(_as_text, comparisons)), flush=True)
-    warnings = [f"{c.experiment.title}: {warning}" for c in comparisons for warning in c.warnings]
-    warnings += [
-        f"{r.name}: {k.suite} failed in {k.group}: {why}" for r in runs for k, why in r.failures.items()
-    ]
-    for warning in warnings:
-        print(f"pibooster: warning: {printable(warning)}", file=sys.stderr)
+    _warn(warnings)
     return 0
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        warn(printable(warning))
 
 
 def _as_text(comparison: Comparison) -> str:

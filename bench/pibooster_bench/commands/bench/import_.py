@@ -6,6 +6,7 @@ import json
 import sys
 from pathlib import Path
 
+from pibooster.console import warn
 from pibooster_bench.analysis.tables import Table, as_text, printable
 from pibooster_bench.readers import Imported, read_file
 from pibooster_bench.results.folder import FORMAT_VERSION, sample_record
@@ -25,8 +26,11 @@ def register(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     imported = read_file(args.file)
     print(json.dumps(_as_json(imported), indent=2) if args.json else as_text(_as_table(imported)))
+    if imported.skipped and not args.json:
+        print(f"Skipped: {imported.skipped} figures of memory, files, sockets and the processor.")
+    sys.stdout.flush()
     for warning in imported.warnings:
-        print(f"pibooster: warning: {printable(warning)}", file=sys.stderr)
+        warn(printable(warning))
     return 0
 
 
@@ -37,6 +41,7 @@ def _as_json(imported: Imported) -> dict[str, object]:
         "suite": imported.suite,
         "details": imported.details,
         "warnings": imported.warnings,
+        "skipped": imported.skipped,
         "samples": [
             sample_record(sample) | ({"selected": True} if index in imported.selected else {})
             for index, sample in enumerate(imported.samples)
