@@ -35,7 +35,7 @@ def read(lines: Sequence[str]) -> Imported:
     table = tables[0]
     scores: list[spec.Score] = []
     details = {"workload": _workload(lines, titled=titled)}
-    rows = []
+    rows: list[tuple[list[spec.Iteration], int, str]] = []
     for number, line in enumerate(lines, 1):
         text = line.strip()
         if text.startswith("=====") and rows:  # below it the selected runs are listed again
