@@ -125,8 +125,8 @@ test | soak | setup)
 esac
 # One slow test compiles with clang, which is too big to install for the quick ones.
 [[ $command != test || ${options[*]/not slow/} != *@(slow|clang)* ]] || packages+=(clang)
-# The same for the slow tests of the packages.
-[[ $command != test || ${options[*]/not slow/} != *slow* ]] || packages+=(lintian pahole)
+# The same for the slow tests of 32-bit programs and of the packages.
+[[ $command != test || ${options[*]/not slow/} != *slow* ]] || packages+=(gcc-multilib lintian pahole)
 [[ $command != test || " ${options[*]} " != *' -m'?( )'slow '* ]] || options+=(--resume)
 [[ $command != deb || ${options[*]} != *--btf* ]] || packages+=(pahole)
 install_packages "${build_packages[@]}" "${packages[@]}"

@@ -23,7 +23,7 @@ SOURCES = Path(__file__).with_name("guest") / "ringtest"
 
 PAGE = 4096
 COMMAND, WINDOW = "/proc/ringtest/command", "/proc/ringtest/window"
-INITIALISING, WAITING, CONNECTED, CLOSED = 1, 2, 4, 6
+INITIALISING, WAITING, CONNECTED, CLOSING, CLOSED = 1, 2, 4, 5, 6
 RING_HEADER = 64
 
 
@@ -133,23 +133,23 @@ class Device:
         keys = {f"{self.frontend}/{key}": value for key, value in frontend.items()}
         keys |= {f"{self.backend}/{key}": value for key, value in backend.items()}
         self.dom0.run(["xenstore-write", *map(str, itertools.chain(*keys.items()))])
-        self._await_state(CONNECTED)
+        self.await_state(CONNECTED)
 
-    def _await_state(self, state: int) -> None:
+    def await_state(self, state: int) -> None:
         read = ["xenstore-read", f"{self.backend}/state"]
         wait_until(f"`{shlex.join(read)}` says {state}", lambda: int(self.dom0.run(read).stdout) == state)
 
     def hang_up(self) -> None:
         """Close the connection from the front end's side, and wait until the backend agrees."""
         self.dom0.run(["xenstore-write", f"{self.frontend}/state", str(CLOSED)])
-        self._await_state(CLOSED)
+        self.await_state(CLOSED)
 
     def reconnect(self) -> None:
         """Hang up and connect again, with the ring as it is."""
         self.hang_up()
         for ours, theirs in ((INITIALISING, WAITING), (CONNECTED, CONNECTED)):
             self.dom0.run(["xenstore-write", f"{self.frontend}/state", str(ours)])
-            self._await_state(theirs)
+            self.await_state(theirs)
 
     def remove(self) -> None:
         self.dom0.run(["xenstore-rm", self.backend], check=False)  # It may have gone with its guest.

@@ -4,7 +4,6 @@
 Each script must get its known answer, from a stock Dom0 kernel and from the patched one in every mode.
 """
 
-import contextlib
 import re
 from collections.abc import Iterator
 
@@ -25,7 +24,9 @@ from tests.backends.ringtest_scripts import (
     indirect,
 )
 from tests.backends.ringtest_vif import Packet, Vif
+from tests.backends.serving import tuned
 from tests.support.frametest import free_mib
+from tests.support.tracefs import TRACING, prepare_tracing
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -51,16 +52,6 @@ def start(boot, linux: str) -> Front:
     front = Front(boot(linux=linux, linux_args=("nvme_core.io_timeout=3600",)))
     Vif.install_sink(front)
     return front
-
-
-@contextlib.contextmanager
-def tuned(lab: Lab, **values: int) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for name, value in values.items():
-            path = f"/sys/module/xen_{'netback' if name.startswith('tx_') else 'blkback'}/parameters/{name}"
-            stack.callback(lab.dom0.put, path, lab.dom0.get(path))
-            lab.dom0.put(path, str(value).encode())
-        yield
 
 
 def driver_pages(lab: Lab) -> int:
@@ -175,41 +166,57 @@ def test_credit_holds_packets_back_and_a_bad_one_pays_too(stock, lab: Lab, front
 def test_refused_packets_give_their_buffers_back(lab: Lab, vif: Vif) -> None:
     """They take more pages in all than the queue may hold."""
     script = [bad_slot([3000] * 16, position) for position in range(16)]
+    shrink(lab)
     before, pages = vif.statistics(), driver_pages(lab)
     for _ in range(10):
         assert vif.play(script) == ringtest_vif.known_outcome(script)
     after = vif.statistics()
     assert after["tx_copy_sent"] - before["tx_copy_sent"] == 10 * len(script)
     assert after["tx_copy_full"] == before["tx_copy_full"]
+    shrink(lab)
     wait_for_pages(lab, pages)
 
 
-def test_a_guest_cannot_park_more_pages_than_the_limit(lab: Lab, front: Front) -> None:
+def shrink(lab: Lab) -> None:
+    lab.dom0.put("/proc/sys/vm/drop_caches", b"2")
+
+
+def test_a_queue_keeps_a_ring_of_pages_and_gives_them_back_under_pressure(lab: Lab, front: Front) -> None:
+    """The packets wait in the sink, which must get each as it was, however often the ring has turned."""
     known = ringtest_vif.known_outcome(A_RING_OF_PAGES)
-    with tuned(lab, tx_copy_pages=512), Vif(front) as vif:
-        for _ in range(3):
+    with Vif(front) as vif:
+        shrink(lab)
+        pages = driver_pages(lab)
+        for _ in range(2):
             vif.submit(A_RING_OF_PAGES)
             assert vif.answer(Vif.ENTRIES) == known.answer
-        full = vif.statistics()
-        assert 512 - 64 <= full["tx_copy_sent"] <= 512
-        assert full["tx_copy_full"] == full["tx_zerocopy_sent"] == 3 * Vif.ENTRIES - full["tx_copy_sent"]
-        assert vif.frames() == known.frames * 3
+        vif.submit([Packet([2300])] * Vif.ENTRIES)
+        vif.answer(Vif.ENTRIES)
+        assert vif.frames()[: 2 * Vif.ENTRIES] == known.frames * 2
+        assert vif.statistics()["tx_copy_sent"] == 3 * Vif.ENTRIES
 
+        wait_until("a ring is left", lambda: abs(driver_pages(lab) - pages - Vif.ENTRIES) < Vif.ENTRIES / 3)
+        shrink(lab)
+        wait_until("they have gone", lambda: driver_pages(lab) - pages < Vif.ENTRIES / 3)
         assert vif.play(A_RING_OF_PAGES) == known
-        assert vif.statistics()["tx_copy_sent"] == full["tx_copy_sent"] + Vif.ENTRIES
 
 
-def test_reconnecting_does_not_raise_the_limit(lab: Lab, front: Front) -> None:
-    """The packets wait in the sink, and a new connection has new statistics."""
-    copied = 0
-    with tuned(lab, tx_copy_pages=512), Vif(front) as vif:
-        for _ in range(4):
-            vif.submit(A_RING_OF_PAGES)
-            vif.answer(Vif.ENTRIES)
-            copied += vif.statistics()["tx_copy_sent"]
-            vif.reconnect()
-        assert 512 - 64 <= copied <= 512
-        assert vif.frames() == ringtest_vif.known_outcome(A_RING_OF_PAGES).frames * 4
+@pytest.mark.parametrize(
+    ("sizes", "packets"), [([2200], 256), ([200] * 16, 16)], ids=["one slot", "small slots"]
+)
+def test_a_packet_takes_one_page_and_not_from_the_reserves(
+    lab: Lab, front: Front, sizes: list[int], packets: int
+) -> None:
+    event = f"{TRACING}/events/kmem/mm_page_alloc/enable"
+    prepare_tracing(lab.dom0)
+    with Vif(front) as vif:
+        lab.dom0.put(f"{TRACING}/trace", b"")
+        lab.dom0.put(event, b"1")
+        vif.submit([Packet(sizes)] * packets)
+        vif.answer(Vif.ENTRIES)
+        lab.dom0.put(event, b"0")
+    count = lab.dom0.run(f"grep -c 'gfp_flags=GFP_NOWAIT|__GFP_NOMEMALLOC$' {TRACING}/trace", check=False)
+    assert packets <= int(count.stdout) < packets + 16
 
 
 @pytest.mark.parametrize("mode", VIF_MODES)
@@ -249,18 +256,6 @@ def test_refused_requests_give_their_buffers_back(lab: Lab, disk: Disk, operatio
     with tuned(lab, max_copy_pages=11):
         assert sum(flushes(disk, [Request(operation, [WHOLE] * 11)]) for _ in range(6)) < 3
     wait_for_pages(lab, pages)
-
-
-def test_a_read_that_outlives_its_connection_leaves_reused_grants_alone(front: Front) -> None:
-    """Once the backend has closed, a grant that can be ended is the guest's to use again."""
-    with Disk(front, pages=4) as disk:
-        others = front.take_pages(4)
-        with disk.stalled([Request(READ, [WHOLE] * 4)]):
-            disk.hang_up()
-            assert disk.data.revoke() == 0, "the read was mapped"
-            disk.data.grant(others)
-        disk.responses(1)
-        assert not any(front.read(others, 4))
 
 
 def test_destroying_a_guest_in_mid_transfer_returns_every_page(lab: Lab, vif: Vif, disk: Disk) -> None:

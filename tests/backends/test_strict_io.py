@@ -5,31 +5,21 @@ The counts are the whole machine's, from QEMU's trace.
 """
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator
 
 import pytest
 
-from pibooster.lab import BRIDGE, DOM0_ADDRESS, NIC_INTERFACES, SCRATCH_DISK, Domain, DomuConfig, Lab
+from pibooster.lab import BRIDGE, DOM0_ADDRESS, NIC_INTERFACES, SCRATCH_DISK, Domain, Lab
 
+from tests.backends.serving import netback_count, start_guest, tuned
 from tests.support import life_events as events
 from tests.support import traffic
 from tests.support.life import PATIENCE, Subject
 
-NETBACK, BLKBACK = (f"/sys/module/xen_{name}/parameters" for name in ("netback", "blkback"))
 #: At the far end of the pair of NICs, in a namespace of Dom0's.
 BEYOND_THE_NIC = "10.77.0.200"
 MIB = 8
 slow = pytest.mark.slow
-
-
-def start_guest(lab: Lab, **settings) -> Domain:
-    """A stock guest with no IOMMU context, whose disks have no persistent grants."""
-    lab.dom0.put(f"{BLKBACK}/feature_persistent", b"0")
-    config = DomuConfig(
-        linux="stock", pci=(), memory_mb=192, xl_config=('passthrough = "disabled"',), **settings
-    )
-    return traffic.install(lab.start_domu(config))
 
 
 def flushes(lab: Lab, work: Callable[[], object]) -> int:
@@ -50,23 +40,10 @@ def transfer(guest: Domain, direction: str, block: str = "1M") -> None:
 
 
 @contextlib.contextmanager
-def parameter(lab: Lab, path: str, value: int) -> Iterator[None]:
-    old = lab.dom0.get(path)
-    lab.dom0.put(path, str(value).encode())
-    yield
-    lab.dom0.put(path, old)
-
-
-@contextlib.contextmanager
 def xen_switched_off(lab: Lab, name: str) -> Iterator[None]:
     lab.dom0.run(["xl", "set-parameters", f"{name}=0"])
     yield
     lab.dom0.run(["xl", "set-parameters", f"{name}=1"])
-
-
-def netback_count(lab: Lab, guest: Domain, name: str) -> int:
-    statistics = lab.dom0.run(["ethtool", "-S", f"vif{guest.domid}.0"]).stdout
-    return int(re.findall(rf"{name}: (\d+)", statistics)[0])
 
 
 def balloon_flushes_a_mib(lab: Lab) -> float:
@@ -147,14 +124,14 @@ class TestPatchedDom0:
     @slow
     def test_a_queue_at_its_limit_maps_and_recovers(self, lab: Lab, guest: Domain) -> None:
         full = netback_count(lab, guest, "tx_copy_full")
-        with parameter(lab, f"{NETBACK}/tx_copy_pages", 8):
+        with tuned(lab, tx_copy_pages=8):
             assert 1 < flushes_a_mib(lab, guest, DOM0_ADDRESS) <= 40
         assert netback_count(lab, guest, "tx_copy_full") > full
         assert flushes_a_mib(lab, guest, DOM0_ADDRESS) <= 1
 
     @slow
     def test_each_network_switch_brings_flushes_back(self, lab: Lab, guest: Domain) -> None:
-        with parameter(lab, f"{NETBACK}/tx_copy", 0):
+        with tuned(lab, tx_copy=0):
             assert 1 < flushes_a_mib(lab, guest, DOM0_ADDRESS) < 100
             with xen_switched_off(lab, "gnttab-batch-flush"):
                 assert flushes_a_mib(lab, guest, DOM0_ADDRESS) > 100
@@ -173,16 +150,16 @@ class TestPatchedDom0:
             transfer(guest, "write")
             return (lab.dom0.counters()["xen.total.cause-grant"] - before) / MIB
 
-        with parameter(lab, f"{BLKBACK}/copy_data", 0):
+        with tuned(lab, copy_data=0):
             assert 8 <= unmap_flushes_a_mib() < 12
-            with parameter(lab, f"{BLKBACK}/copy_descriptors", 0):
+            with tuned(lab, copy_descriptors=0):
                 assert unmap_flushes_a_mib() >= 16
 
     @pytest.mark.parametrize("limit", [1024, pytest.param(40, marks=slow)])
     def test_the_disk_holds_what_the_guest_wrote(self, lab: Lab, guest: Domain, limit: int) -> None:
         """With few buffers, copied and mapped requests are in flight together."""
         digest = "dd if={} bs=1M count=4 iflag=direct status=none | md5sum".format
-        with parameter(lab, f"{BLKBACK}/max_copy_pages", limit):
+        with tuned(lab, max_copy_pages=limit):
             written = guest.run(
                 """set -e
                 head -c 4M /dev/urandom > /tmp/data

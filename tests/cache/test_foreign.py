@@ -14,8 +14,8 @@ import pytest
 
 from pibooster import build
 
-from tests.cache.selftests import SELFTESTS, passed_cases
 from tests.support.life import AS_NOBODY, LINUX, MACHINE, WORK, Subject
+from tests.support.selftests import SELFTESTS, passed_cases
 
 pytestmark = pytest.mark.slow
 

@@ -26,6 +26,7 @@ BRIEFLY = (
     "bits shmem zap 2",
     "bits lazyfree mremap 2",
     "holes 2",
+    "tracked 2",
     "faultaround 4",
     "tables sparse 1",
 )

@@ -12,7 +12,7 @@ import pytest
 
 from pibooster.lab import DomuConfig, Lab
 
-from tests.fastpaths import programs
+from tests.fastpaths import distro, programs
 from tests.fastpaths.programs import (
     BRIEFLY,
     LEVELS,
@@ -35,16 +35,23 @@ Boot = Callable[..., Lab]
 CLEAN_MEMORY = ("lazyfree", "swapcache")
 
 
-@pytest.fixture(scope="class", params=["patched", pytest.param("debug", marks=pytest.mark.slow)])
+@pytest.fixture(
+    scope="class", params=["patched", *(pytest.param(x, marks=pytest.mark.slow) for x in ("debug", "distro"))]
+)
 def lab(class_boot: Boot, request: pytest.FixtureRequest) -> Lab:
-    lab = class_boot(xen=request.param, linux=LINUX, cpus=2)
+    """The debug Xen, or the distro kernel on XFS, in the slow tests."""
+    if request.param == "distro":
+        lab = class_boot(linux="distro", cpus=2, linux_args=distro.LINUX_ARGS)
+        distro.prepare(lab.dom0)
+    else:
+        lab = class_boot(xen=request.param, linux=LINUX, cpus=2)
     install(lab.dom0)
     return lab
 
 
 @pytest.fixture(scope="class")
 def guest(lab: Lab) -> Guest:
-    if LINUX != "patched":
+    if lab.config.linux != "patched":
         pytest.skip("the test module is built for the patched kernel")
     return Guest.dom0(lab)
 
@@ -95,6 +102,9 @@ class TestFastPaths:
     def test_pinned_pages_stay_with_the_parent(self, lab: Lab) -> None:
         check(lab.dom0, "pinned 100")
 
+    def test_soft_dirty_tracking_misses_no_page_after_a_fork(self, lab: Lab) -> None:
+        check(lab.dom0, "tracked 8")
+
     def test_fault_around_maps_the_right_pages(self, lab: Lab) -> None:
         check(lab.dom0, "faultaround 16")
 
@@ -116,7 +126,7 @@ class TestFastPaths:
     def test_write_protecting_keeps_to_its_range_and_refuses_bad_ones(self, guest: Guest) -> None:
         programs.write_protecting_keeps_to_its_range_and_refuses_bad_ones(guest)
 
-    @pytest.mark.parametrize("call", ["take", "move"])
+    @pytest.mark.parametrize("call", ["take", "move", "move-race"])
     def test_a_range_call_keeps_references_right_and_refuses_bad_input(self, guest: Guest, call: str) -> None:
         programs.a_range_call_keeps_references_right_and_refuses_bad_input(guest, call)
 

@@ -40,6 +40,7 @@ class Fault(enum.IntEnum):
     LOSE_GS_BASE = enum.auto()
     REFUSE = enum.auto()
     REFUSE_AND_CARRY_ON = enum.auto()
+    PROTECT_PINNED = enum.auto()
 
     @property
     def prefix(self) -> str:
@@ -79,6 +80,7 @@ class TestFaultsThatHarmOneProcess:
             (Fault.NO_MOVE_FLUSH, "gone mremap 30", "stale TLB entry"),
             (Fault.NO_COW_FLUSH, "stale 2", "stale TLB entry"),
             (Fault.LOSE_GS_BASE, "segments 200", "GS base"),
+            (Fault.PROTECT_PINNED, "tracked 8", "is missed"),
         ],
         ids=lambda value: value.name if isinstance(value, Fault) else "",
     )

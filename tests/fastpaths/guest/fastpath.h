@@ -72,16 +72,20 @@ static inline void *map_anonymous(uintptr_t address, size_t pages, int flags)
 	return map_at(address, pages, RW, flags, -1, 0);
 }
 
-/* An unnamed file in the current directory, whose page N starts with pattern(0, N). */
+/*
+ * An unnamed file in the current directory, whose page N starts with pattern(0, N).
+ * It is written several pages at a time, which gives large folios where there are any.
+ */
 static inline int patterned_file(size_t pages)
 {
 	int fd = open(".", O_TMPFILE | O_RDWR, 0600);
-	static uint64_t page[PAGE / sizeof(uint64_t)];
+	static uint64_t chunk[8][PAGE / sizeof(uint64_t)];
 
 	need(fd >= 0);
-	for (size_t i = 0; i < pages; i++) {
-		page[0] = pattern(0, i);
-		need(write(fd, page, PAGE) == PAGE);
+	for (size_t done = 0, n; done < pages; done += n) {
+		for (n = 0; n < ARRAY_SIZE(chunk) && done + n < pages; n++)
+			chunk[n][0] = pattern(0, done + n);
+		need(write(fd, chunk, n * PAGE) == n * PAGE);
 	}
 	return fd;
 }

@@ -4,7 +4,7 @@
  *
  *	fastpath_pinned ROUNDS
  *
- * Fork write-protects them with their neighbours. A thread keeps reading a file
+ * Fork write-protects their neighbours in batches. A thread keeps reading a file
  * with direct I/O, and writes to each page in between.
  */
 #include "fastpath.h"

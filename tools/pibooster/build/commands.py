@@ -26,9 +26,10 @@ def register(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--variant",
         action="append",
-        choices=XenBuilder.variants,
+        choices={**XenBuilder.variants, **LinuxBuilder.variants},
         help="may be repeated (default: stock and patched); counters and cache are Xen with that part of "
-        "the series and what it needs, and debug is patched with run-time checks",
+        "the series and what it needs, debug is patched with run-time checks, and distro is patched Linux "
+        "with more of the options that distributions choose",
     )
     add_source_options(parser, releases.DEFAULT_XEN)
     parser.add_argument("--out", type=Path, metavar="DIR", help="where the links go (default: build/out)")
@@ -77,7 +78,8 @@ def _run(args: argparse.Namespace) -> int:
         if args.only in (None, builder.project) and variant in builder.variants
     ]
     if not wanted:
-        raise UsageError("only Xen has the counters and cache variants; leave out --only linux")
+        other = "Xen" if args.only == "linux" else "Linux"
+        raise UsageError(f"only {other} has the {args.variant[0]} variant; leave out --only {args.only}")
     out = args.out or output_dir("out")
 
     for project in dict(wanted):

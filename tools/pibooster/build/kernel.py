@@ -49,6 +49,7 @@ class LinuxBuilder(Builder):
         "stock": (),
         "patched": None,
         "debug": None,
+        "distro": None,
     }
     tools: ClassVar[Mapping[str, str]] = {"bc": "bc", "lz4": "lz4", "perl": "perl"}
 
@@ -63,8 +64,8 @@ class LinuxBuilder(Builder):
     def _required(self) -> dict[str, str]:
         """The options that must survive Kconfig."""
         fragments = [] if self._config else [LAB_CONFIG]
-        if self.variant == "debug":
-            fragments.append(kconfig.CONFIGS / "linux-debug.config")
+        if self.variant in ("debug", "distro"):
+            fragments.append(kconfig.CONFIGS / f"linux-{self.variant}.config")
         options = kconfig.read(*fragments) | SERIES_OPTIONS
         if self._localversion:
             options |= {"CONFIG_LOCALVERSION": f'"{self._localversion}"', "CONFIG_LOCALVERSION_AUTO": "n"}
@@ -114,10 +115,10 @@ def linux(
 ) -> LinuxBuild:
     """Linux, built if the cache has no build from the same inputs.
 
-    The variants are stock, patched, and debug (patched, with lockdep and the mm checks). `extra_patches`
-    go on top, for tests. `source` is a tree to use instead of Debian's. `config` is a whole .config to
-    use instead of the lab's; `localversion` then defaults to "-pibooster". `unique` ends the kernel's
-    release with a digest of its inputs.
+    The variants are stock, patched, debug (patched, with lockdep and the mm checks) and distro (patched,
+    with XFS, KSM, NUMA and more of what Debian's has). `extra_patches` go on top, for tests. `source` is a
+    tree to use instead of Debian's. `config` is a whole .config to use instead of the lab's; `localversion`
+    then defaults to "-pibooster". `unique` ends the kernel's release with a digest of its inputs.
     """
     if localversion is None:
         localversion = "-pibooster" if config else ""

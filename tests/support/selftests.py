@@ -54,8 +54,8 @@ def _x86(name: str, *sources: str, flags: tuple[str, ...] = ()) -> Selftest:
     return Selftest("x86", name, (), sources, flags)
 
 
-# Left out: what needs huge pages, protection keys, AMX, LAM, shadow stacks or NUMA, which a PV guest
-# lacks, and what needs 32-bit programs, KSM, soft-dirty bits or a test driver, which the lab's kernel lacks.
+# Left out: what needs huge pages, protection keys, AMX, LAM, shadow stacks or several NUMA nodes, which a
+# PV guest lacks. DISTRO_SELFTESTS has what needs more than the lab's usual kernel.
 # Too large for the lab: virtual_address_range (1 GiB of tables) and syscall_numbering (many minutes).
 SELFTESTS = (
     _mm("cow"),
@@ -75,6 +75,7 @@ SELFTESTS = (
     _mm("on-fault-limit"),
     _mm("pagemap_ioctl"),
     _mm("seal_elf"),
+    _mm("soft-dirty"),
     _mm("uffd-stress", "anon", "2", "4", sources=("uffd-common.c",)),
     _mm("uffd-stress", "shmem", "2", "4", sources=("uffd-common.c",)),
     _mm("uffd-unit-tests", sources=("uffd-common.c",)),
@@ -97,6 +98,20 @@ SELFTESTS = (
     _x86("sysret_ss_attrs", "thunks.S"),
     _x86("test_mremap_vdso"),
     _x86("test_vsyscall"),
+)
+#: For the distro kernel, in a folder on XFS.
+DISTRO_SELFTESTS = (
+    _mm("cow"),
+    _mm("gup_longterm"),
+    _mm("ksm_functional_tests"),
+    _mm("madv_populate"),
+    _mm("map_populate"),
+    _mm("mkdirty"),
+    _mm("mremap_dontunmap"),
+    _mm("soft-dirty"),
+    _mm("uffd-unit-tests", sources=("uffd-common.c",)),
+    _x86("sigaltstack", flags=("-m32", "-static")),
+    _x86("test_mremap_vdso", flags=("-m32", "-static")),
 )
 
 

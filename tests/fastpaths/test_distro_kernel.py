@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The fast paths beside what distributions compile in. test_fastpaths.py runs its programs there too."""
+
+import pytest
+
+from pibooster import build
+from pibooster.lab import DomuConfig, Lab, guest_program
+
+from tests.fastpaths import distro
+from tests.fastpaths.programs import BRIEFLY, SOURCES, WORK, check, install
+from tests.support.life import PATIENCE
+from tests.support.life_events import SUSPEND_WARNING
+from tests.support.selftests import DISTRO_SELFTESTS, Selftest, passed_cases
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.slow
+#: The programs whose addresses fit 32 bits.
+SMALL = ("threads 2", "cow 2", "pinned 20", "tracked 4")
+
+
+def start(boot, *linux_args: str) -> Lab:
+    lab = boot(linux="distro", cpus=2, linux_args=(*distro.LINUX_ARGS, *linux_args))
+    install(distro.prepare(lab.dom0))
+    return lab
+
+
+def run_selftest(lab: Lab, selftest: Selftest) -> set[str]:
+    lab.dom0.put(f"{WORK}/selftest", selftest.build(build.linux("distro")).read_bytes(), 0o755)
+    command = f"cd {WORK} && exec ./selftest {' '.join(selftest.args)}"
+    return passed_cases(lab.dom0.run(command, check=False, timeout=3 * PATIENCE))
+
+
+@pytest.fixture(scope="class")
+def yardstick(class_boot, request: pytest.FixtureRequest) -> dict[Selftest, set[str]]:
+    """What passes of each selected selftest when the same kernel takes stock's paths."""
+    items = [item for item in request.session.items if item.cls is request.cls]
+    chosen = [item.callspec.params["selftest"] for item in items if "selftest" in item.fixturenames]
+    lab = start(class_boot, "xen_pv_fastpath=off", "xen_ptcache=off")
+    passed = {selftest: run_selftest(lab, selftest) for selftest in chosen}
+    lab.close()
+    return passed
+
+
+@pytest.fixture(scope="class")
+def lab(class_boot) -> Lab:
+    return start(class_boot)
+
+
+class TestDom0:
+    @pytest.mark.parametrize("selftest", DISTRO_SELFTESTS, ids=str)
+    def test_selftest(self, yardstick, lab: Lab, selftest: Selftest) -> None:
+        print(f"{len(yardstick[selftest])} pass without the fast paths")
+        assert yardstick[selftest]
+        assert yardstick[selftest] - run_selftest(lab, selftest) == set()
+
+    @pytest.mark.parametrize("command", ["faultaround 16", "cow 4", "bits file zap 2", "bits file mremap 2"])
+    def test_large_folios(self, lab: Lab, command: str) -> None:
+        with distro.using_large_folios(lab.dom0):
+            check(lab.dom0, command)
+
+    @pytest.mark.parametrize("command", SMALL)
+    def test_32_bit_programs(self, lab: Lab, command: str) -> None:
+        name = command.split()[0]
+        program = guest_program(SOURCES / f"fastpath_{name}.c", "-m32", "-static", "-s", "-pthread", "-w")
+        lab.dom0.put(f"{WORK}/small-{name}", program.read_bytes(), 0o755)
+        check(lab.dom0, f"small-{command}")
+
+
+def test_the_programs_during_a_live_migration(boot) -> None:
+    """Xen shadows the guest's tables meanwhile, and declines to take or move entries."""
+    lab = boot(cpus=2)
+    lab.expect(SUSPEND_WARNING)
+    config = DomuConfig(linux="distro", pci=(), vcpus=2, memory_mb=256, linux_args=distro.LINUX_ARGS)
+    domu = install(distro.prepare(lab.start_domu(config)))
+    jobs = [
+        domu.start(f"cd {WORK}; until [ -e stop ]; do {' && ./'.join(('true', *half))} || exit; echo; done")
+        for half in (BRIEFLY[::2], BRIEFLY[1::2])
+    ]
+
+    def all_make_progress() -> None:
+        seen = [(job, job.output()) for job in jobs]
+        wait_until(
+            "each program ends",
+            lambda: all(job.output() != old or not job.running() for job, old in seen),
+            3 * PATIENCE,
+        )
+
+    for _ in range(2):
+        domu.migrate()
+        all_make_progress()
+    domu.put(f"{WORK}/stop", b"")
+    for job in jobs:
+        result = job.wait(PATIENCE)
+        assert result.status == 0, result.tail()
