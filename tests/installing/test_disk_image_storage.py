@@ -59,7 +59,7 @@ def host(tmp_path_factory: pytest.TempPathFactory, xen_release: str) -> Iterator
         blank.truncate(4 << 30)
     with disk_image.boot(folder, "storage", spare=folder / "blank.img") as host:
         host.sh(_PREPARE.format(partitions=3 * len(LAYOUTS), disk=disk_image.spare_disk(host)))
-        host.put("/etc/grub.d/90_pibooster", (TEMPLATES / "grub-entries").read_bytes(), 0o755)
+        host.put("/etc/grub.d/90_pibooster", (TEMPLATES / "grub/shipped/grub-entries").read_bytes(), 0o755)
         yield host
     (folder / "disk.img").unlink()
 

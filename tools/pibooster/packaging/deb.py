@@ -15,7 +15,7 @@ from pibooster.build import files, releases
 from pibooster.build.steps import run_step
 from pibooster.resources import require_tools
 
-#: The source's own files, each package's as KIND.NAME, and the fixed files that the packages ship.
+#: The source's own files. KIND/ has a package's files for debhelper, and KIND/shipped/ those that it installs.
 TEMPLATES = Path(__file__).parent / "debian"
 
 _SOURCE_FILES = ("control", "rules", "changelog", "copyright", "functions.sh")
@@ -70,13 +70,13 @@ class SourcePackage:
 
     def package(self, name: str, kind: str, **values: str) -> Package:
         """Start a package, with the control paragraph, scripts and units that TEMPLATES has for `kind`."""
-        for path in TEMPLATES.glob(f"{kind}.*"):
-            text = template(path.name, {"PACKAGE": name, **values})
-            if path.suffix == ".control":
+        for path in filter(Path.is_file, (TEMPLATES / kind).iterdir()):
+            text = template(f"{kind}/{path.name}", {"PACKAGE": name, **values})
+            if path.name == "control":
                 with (self._debian / "control").open("a") as control:
                     control.write(f"\n{text}")
             else:
-                files.write(self._debian / f"{name}{path.name.removeprefix(kind)}", text)
+                files.write(self._debian / f"{name}.{path.name}", text)
         files.write(self._debian / f"{name}.install", f"files/{name}/* /\n")
         self._names.append(name)
         return Package(self._top / "files" / name)

@@ -15,4 +15,4 @@ def add(source: SourcePackage, patched: XenBuild, counters: XenBuild, release: s
     deb.add(installation.XEN, image)
     deb.add(installation.COUNTERS_XEN, baseline)
     deb.add("usr/share/pibooster/xen.config", patched.config.read_bytes())
-    deb.add(installation.XEN_CHECK, template("check-xen", values), 0o755)
+    deb.add(installation.XEN_CHECK, template("xen/shipped/check-xen", values), 0o755)

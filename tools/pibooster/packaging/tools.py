@@ -22,6 +22,6 @@ def add(source: SourcePackage, parser: argparse.ArgumentParser) -> None:
         shutil.copytree(folder, library / module, ignore=shutil.ignore_patterns("__pycache__", ".*"))
     for series in map(patches_dir, ("xen", "linux")):
         shutil.copytree(series, library / "pibooster" / series.name, dirs_exist_ok=True)
-    deb.add("usr/bin/pibooster", template("pibooster", {}), 0o755)
+    deb.add("usr/bin/pibooster", template("tools/shipped/pibooster", {}), 0o755)
     deb.add("usr/share/man/man1/pibooster.1", manual.page(parser))
     deb.add("usr/share/bash-completion/completions/pibooster", manual.completion(parser))
