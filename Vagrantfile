@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only
 # A libvirt machine with an emulated IOMMU that boots PiBooster's Dom0. See docs/install.md.
 #
-#   ./build.sh deb && vagrant up && vagrant ssh -c 'sudo pibooster doctor'
+#   ./build.sh deb --allow-missing-fixes
+#   vagrant up && vagrant ssh -c 'sudo pibooster doctor'
+#
+# That option is for a throwaway machine: don't install those packages on a real host.
 
 # The box must be the Debian that the packages were made for, which by default is this machine's.
 host_suite = File.exist?("/etc/os-release") && File.read("/etc/os-release")[/^VERSION_CODENAME=(trixie)$/, 1]
@@ -36,7 +39,7 @@ Vagrant.configure("2") do |config|
   config.trigger.before [:up, :provision] do |trigger|
     trigger.name = "Looking for the packages"
     trigger.ruby do
-      abort "#{packages} has no packages; run ./build.sh deb" if Dir.glob("*.deb", base: packages).empty?
+      abort "#{packages} has no packages; see docs/install.md" if Dir.glob("*.deb", base: packages).empty?
     end
   end
 

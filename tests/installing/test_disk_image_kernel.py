@@ -27,7 +27,7 @@ def test_a_kernel_of_debians_configuration(tmp_path, xen_release):
         config.write_text(kconfig.render(kconfig.read(config, CONFIG_CHANGES)))
         modules.write_text(host.sh("lsmod"))
         options = [f"--kernel-config={config}", f"--local-modules={modules}", "--btf"]
-        options += [f"--xen-release={xen_release}", f"--out={tmp_path / 'deb'}"]
+        options += [f"--xen-release={xen_release}", f"--out={tmp_path / 'deb'}", "--allow-missing-fixes"]
         subprocess.run([sys.executable, "-m", "pibooster", "deb", *options], check=True)
         for name, text in MODULE.items():
             host.put(f"/usr/src/hello-1/{name}", text.encode())

@@ -5,95 +5,32 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 
 from pibooster import build
-from pibooster.build import LinuxBuild, XenBuild, files, kconfig, releases, sources
+from pibooster.build import files, kconfig, releases, sources
 from pibooster.build.steps import capture
-from pibooster.packaging import grub, hypervisor, kernel, kernel_config
-from pibooster.packaging.deb import SourcePackage
+from pibooster.packaging import kernel_config
 
 from tests.installing import disk_image, host_packages
+from tests.installing.chroot import Chroot
 from tests.installing.host_packages import INVENTORY, MODULE
 
 pytestmark = pytest.mark.slow
-
-#: It sees no disk, and /proc/cmdline is the chroot's file /cmdline.
-_ENTER = """
-for name in null zero urandom; do touch dev/$name; mount --bind /dev/$name dev/$name; done
-ln -sfn /proc/self/fd dev/fd
-mount -t proc proc proc
-mount --bind cmdline proc/cmdline
-exec env -i PATH=/usr/local/sbin:/usr/sbin:/usr/bin LANG=C.UTF-8 chroot . sh -ec "$0" 2>&1
-"""
-#: The real one is slow, and the disk-image tests run it. This one lists the modules that it could take.
-_MKINITRAMFS = '#!/bin/sh\n[ ! -e /boot-is-full ] && cp "/lib/modules/$3/modules.dep" "$2"\n'
-
-
-class Chroot:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    def sh(self, script: str) -> str:
-        unshare = ["unshare", "--map-root-user", "--mount", "--pid", "--fork"]
-        return capture([*unshare, "sh", "-ec", _ENTER, script], cwd=self.root)
-
-    def reboot(self, options: str = "") -> None:
-        files.write(self.root / "cmdline", f"ro {options}\n")
-        self.sh("rm -f /run/pibooster*")
-
-    def state(self) -> tuple[str, str, list[str]]:
-        """The current kernel, the previous one if any, and the kernels that have modules.
-
-        Each image holds its name, and the hypervisors must match the kernels.
-        """
-        kernels = []
-        for folder in (self.root / "boot/pibooster", self.root / "boot/pibooster/previous"):
-            kernels.append(files.read_if_present(folder / "vmlinuz"))
-            if kernels[-1]:
-                assert capture(["zcat", folder / "xen.gz"]) == kernels[-1]
-                assert (folder / "initrd.img").read_text() == f"kernel/{kernels[-1]}.ko:\n"
-                self.sh(f"modprobe --dry-run --set-version 1.0-{kernels[-1]} {kernels[-1]}")
-        names = [path.name for path in (self.root / "usr/lib/modules").iterdir()]
-        return (
-            kernels[0],
-            kernels[1],
-            sorted(name.removeprefix("1.0-") for name in names if "amd64" not in name),
-        )
-
-
-def _stand_ins(out: Path, name: str, xen_release: str, scratch: Path) -> None:
-    """Packages whose images hold `name`, and whose kernel has a module of that name."""
-    release = f"1.0-{name}"
-    image, config = scratch / "image", scratch / "config"
-    files.write(image, name)
-    files.write(config, "CONFIG_XEN_DOM0=y\n")
-    source = SourcePackage(scratch)
-    xen = XenBuild(image, image, "4.99", "", None, config, "4.99")
-    hypervisor.add(source, xen, xen, xen_release)
-    package = kernel.add(
-        source, LinuxBuild(image, image, scratch, "6.12", "", config, release, ""), "patched"
-    )
-    package.add(f"usr/lib/modules/{release}/kernel/{name}.ko", "")
-    grub.add(source)
-    out.mkdir(parents=True)
-    source.build(out)
 
 
 @pytest.fixture(scope="module")
 def prepared(tmp_path_factory: pytest.TempPathFactory, xen_release: str) -> Iterator[Chroot]:
     root = tmp_path_factory.mktemp("chroot")
     disk_image.unpack_to(root, xen_release)
+    chroot = Chroot(root)
     for name in "abc":
-        _stand_ins(root / "debs" / name, name, xen_release, tmp_path_factory.mktemp(name))
+        chroot.add_stand_ins(name, xen_release)
     host_packages.current(root / "debs/lab", xen_release)
-    files.write(root / "usr/local/sbin/mkinitramfs", _MKINITRAMFS)
-    (root / "usr/local/sbin/mkinitramfs").chmod(0o755)
     for name, text in MODULE.items():
         files.write(root / "usr/src/hello-1" / name, text)
-    yield Chroot(root)
+    yield chroot
     shutil.rmtree(root)
 
 
@@ -110,6 +47,7 @@ def chroot(prepared: Chroot) -> Iterator[Chroot]:
 
 def test_lintian_objects_only_to_the_placeholder_address(tmp_path, xen_release):
     options = ["--kernel-config=lab", f"--xen-release={xen_release}", f"--out={tmp_path}"]
+    options.append("--allow-missing-fixes")  # what the mirror has today is not under test
     debs = capture([sys.executable, "-m", "pibooster", "deb", *options]).splitlines()
     assert len(debs) == 5
     placeholder = "--suppress-tags=bogus-mail-host,bogus-mail-host-in-debian-changelog"

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from pibooster.host.remedies import for_faults
-from pibooster.host.xen_log import Faults
+from pibooster.host.xen_log import Faults, Kind
 from pibooster.lab import DomuConfig
 from pibooster.lab.config import DOM0_ADDRESS
 from pibooster.lab.logs import DMA_FAULT
@@ -250,7 +250,7 @@ def test_xen_reads_doctors_remedy_for_amd_as_it_is_meant(boot):
     """QEMU's AMD-Vi can show no more: its faults reach Xen without an address, and Xen drops every range
     as one that this IOMMU can't address.
     """
-    faults = Faults("0000:00:08.0", "AMD-Vi", 1, HOLE, HOLE)
+    faults = Faults("0000:00:08.0", "AMD-Vi", Kind.DMA, 1, HOLE, HOLE)
     [option] = re.findall(r"ivmd=\S+", for_faults(faults, SimpleNamespace(dom0_iommu="strict")))
     log = boot(xen="stock", linux="stock", iommu="amd", xen_args=(option,)).xen_log()
     assert f"IVMD: [{HOLE:x},{HOLE + 4096:x})" in log

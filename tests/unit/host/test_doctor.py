@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """`pibooster doctor` gives the right verdict and next step for each kind of machine."""
 
+import gzip
+
 import pytest
+
+from pibooster import cli
 
 from tests.unit.host.fake_host import FakeHost, doctor_on, says
 
@@ -188,6 +192,49 @@ def test_iommu_faults_come_with_their_remedy(host, doctor, log, found, option):
     assert not says(doctor(log=log)["warnings"], "without dom0-iommu=strict")
 
 
+def vtd(unit, place, reason):
+    return (
+        f"(XEN) [VT-D]{unit} Request device [0000:03:00.0] fault {place}\n"
+        f"(XEN) [VT-D]{unit.partition(':')[0]}: reason {reason}\n"
+    )
+
+
+def amd(address, flags):
+    return f"(XEN) AMD-Vi: IO_PAGE_FAULT: 0000:03:00.0 d0 addr {address:016x} flags {flags}\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "kind", "words"),
+    [
+        (amd(0xFD_F800_0000, "0x8 I"), "interrupt", "interrupt remapping refused"),
+        (amd(0xFD_F802_0100, "0x28 RW I"), "interrupt", "interrupt remapping refused"),
+        (
+            vtd("INTR-REMAP:", "index 1a", "22 - Present field in the IRTE"),
+            "interrupt",
+            "refused its interrupt",
+        ),
+        (vtd("DMAR:[DMA Read]", "addr 5000", "02 - Present bit in context entry"), "other", "pci-phantom="),
+        (vtd("UNKNOWN:", "addr 5000", "71 - Unknown"), "other", "no reserved region helps"),
+        (amd(0x5000, "0x90 RZ PR"), "other", "no reserved region helps"),
+    ],
+)
+def test_a_fault_that_no_mapping_would_end_opens_no_page(host, doctor, log, kind, words):
+    host.under_xen()
+    report = doctor("dom0-iommu=strict", log=log)
+    [warning] = [text for text in report["warnings"] if "xl dmesg" in text]
+    assert [advice for advice in ("ivmd=", "rmrr=", "without dom0-iommu=strict") if advice in warning] == []
+    assert words in warning
+    assert [faults["kind"] for faults in report["facts"]["iommu_faults"]] == [kind]
+
+
+def test_an_interrupt_does_not_widen_the_range_of_refused_dma(host, doctor):
+    host.under_xen()
+    warnings = doctor(log=amd(0xFD_F800_0000, "0x8 I") + amd(0x5000, "0x20 RW") + amd(0x6000, "0"))[
+        "warnings"
+    ]
+    assert says(warnings, "ivmd=0x5-0x6=0000:03:00.0")
+
+
 def test_the_faults_of_a_guests_device_are_not_the_firmwares(host, doctor):
     host.under_xen().write("sys/bus/pci/drivers/pciback/0000:05:00.0", {"class": "0x020000"})
     report = doctor(log=vtd_fault(0x1000, "0000:05:00.0") + vtd_fault(0x2000).replace("(XEN)", "(d4)"))
@@ -244,3 +291,46 @@ def test_the_running_kernel_counts_too(host, doctor):
     assert says(doctor()["warnings"], "./build.sh deb --only linux")
     debian(host, {"pibooster-linux": "6.12.10-1"}, {"linux-source-6.12": "6.12.10-1"})
     assert says(doctor()["warnings"], "Reboot into the one that is installed, 6.12.10-1")
+
+
+def running_ours(host, kernel="6.12.10-pibooster-aaaa", build_id=b"\0new"):
+    host.under_xen().with_counters().with_cache()
+    host.write("proc", {"sys/kernel/osrelease": kernel, "version": "Linux version (pibooster@pibooster)"})
+    host.write("sys/hypervisor", {"compilation/compiled_by": "pibooster"})
+    (host.root / "sys/hypervisor/properties/buildid").write_bytes(build_id)
+
+
+@pytest.mark.parametrize(
+    ("running", "stale"),
+    [
+        ({}, None),
+        ({"build_id": b"\0counters", "kernel": "6.12.10-baseline-cccc"}, None),
+        ({"build_id": b"\0old"}, "xen"),
+        ({"kernel": "6.12.10-pibooster-bbbb"}, "linux"),  # of 6.12.10-1, say
+        ({"kernel": "6.12.10-baseline-dddd"}, "linux"),
+    ],
+)
+def test_new_packages_do_not_count_until_they_run(host, doctor, monkeypatch, capsys, running, stale):
+    running_ours(host, **running)
+    versions = {"pibooster-linux": "6.12.10-2", "pibooster-xen": "4.17.7-1"}
+    debian(host, versions, {"linux-source-6.12": "6.12.10-2", "xen-utils-4.17": "4.17.7-1"})
+    releases = {"linux.release": "6.12.10-pibooster-aaaa", "linux-baseline.release": "6.12.10-baseline-cccc"}
+    host.write("usr/share/pibooster", releases)
+    for name, build_id in (("xen.gz", b"\0new"), ("xen-counters.gz", b"\0counters")):
+        (host.root / "boot/pibooster" / name).write_bytes(gzip.compress(b"ELF" + build_id + b"code"))
+
+    reboots = [text.rpartition(", ")[2] for text in doctor()["warnings"] if "Reboot into" in text]
+    assert reboots == ([f"{versions[f'pibooster-{stale}']}."] if stale else [])
+    monkeypatch.setattr("pibooster.host.commands.status.Machine", lambda: host)
+    assert cli.main(["status", "--prometheus"]) == 0
+    metrics = capsys.readouterr().out.splitlines()
+    for component in ("xen", "linux"):
+        assert f'pibooster_reboot_required{{component="{component}"}} {component == stale:d}' in metrics
+
+
+@pytest.mark.parametrize(("offered", "stale"), [("4.17.5+72-g0114-1", False), ("4.17.6-1", True)])
+def test_a_running_xen_that_no_package_holds_is_compared_too(host, doctor, offered, stale):
+    running_ours(host)
+    host.write("sys/hypervisor", {"version/extra": ".6-pre"})
+    debian(host, {"base-files": "12"}, {"xen-utils-4.17": offered})
+    assert says(doctor()["warnings"], f"Xen runs as 4.17.6~pre, but Debian has {offered}.") == stale

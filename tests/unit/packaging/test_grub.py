@@ -66,7 +66,7 @@ class Host:
         env = {"PATH": f"{self.root}/bin:{os.defpath}"}
         env |= {"PIBOOSTER_ROOT": str(self.root), "pkgdatadir": str(self.root)}
         env |= {"GRUB_DEVICE": "/dev/root-disk", "GRUB_DEVICE_UUID": "1234", "GRUB_DEVICE_BOOT": "/dev/boot"}
-        argv = ["sh", TEMPLATES / "grub-entries"]
+        argv = ["sh", TEMPLATES / "grub/shipped/grub-entries"]
         return subprocess.run(
             argv, env=env | variables, stdout=stdout, stderr=subprocess.PIPE, text=True, check=True
         )
@@ -195,6 +195,12 @@ def test_settings_saved_on_windows_mean_the_same(host):
         ("dom0-iommu=no-strict", "", False),
         ("dom0-iommu=strict=0", "", False),
         ("dom0-iommu=strict", "dom0-iommu=strict", False),
+        ("iommu=dom0-strict", "", True),
+        ("iommu=verbose,dom0-strict=yes", "", True),
+        ("'dom0-iommu=strict'", "", True),
+        ("dom0-iommu=strict iommu=no-dom0-strict", "", False),
+        ("dom0-iommu=strict", "iommu=dom0-strict", False),
+        ("dom0-iommu=strict", "dom0-iommu=strict,no-strict", True),
     ],
 )
 def test_strict_mode_is_warned_of_until_it_has_booted(host, options, running, warned):

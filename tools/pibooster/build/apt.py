@@ -136,6 +136,16 @@ class Apt:
         """The newest version of a source package that can be fetched."""
         return self._download(name, source=True)
 
+    def newest(self, name: str, *, source: bool) -> str:
+        """The newest version that is listed. Only the lists are fetched."""
+        state, entries = self._state(source=source)
+        with locked(state / "lock"):
+            problems = self._update(state, entries)
+            versions = [version for entry in entries for version in self._versions(state, entry, name)]
+        if not versions:
+            raise _unavailable(name, self._suite, problems)
+        return max(versions, key=functools.cmp_to_key(compare_versions))
+
     def unpack_backport(self, name: str, folder: Path) -> None:
         """Unpack a package of the suite's backports, and all that it depends on. No script of theirs runs."""
         backports = f"{self._suite}-backports"
@@ -172,13 +182,17 @@ class Apt:
                     raise UnavailableError(f"Debian {suite} has no package {', '.join(unknown)}") from error
                 raise _unavailable(what, suite, [*problems, _apt_errors(error)]) from error
 
-    def _download(self, name: str, *, source: bool) -> Download:
+    def _state(self, *, source: bool) -> tuple[Path, list[str]]:
+        """The folder for the lists of source or of binary packages, and their sources.list entries."""
         kind = "deb-src [target=Sources]" if source else "deb [target=Packages]"
         label = "-".join([self._suite, *self._components, "source" if source else "binary"])
-        state = cache_dir() / "apt" / label
+        entries = [f"{kind} {archive}" for archive in _archives(self._suite, self._components)]
+        return cache_dir() / "apt" / label, entries
+
+    def _download(self, name: str, *, source: bool) -> Download:
+        state, entries = self._state(source=source)
         store = state / "downloads" / name
         with locked(state / "lock"):
-            entries = [f"{kind} {archive}" for archive in _archives(self._suite, self._components)]
             problems = self._update(state, entries)
             # One archive at a time: apt tries only the first that lists a version, even after a 404.
             offers = [

@@ -3,7 +3,7 @@
 
 from dataclasses import dataclass, field
 
-from pibooster.host import boot_options, flushes, installation, ptcache, toolstack, xen_log
+from pibooster.host import boot_options, flushes, installation, ptcache, toolstack, updates, xen_log
 from pibooster.host.machine import Identity, Machine
 
 _EFIVARS = "sys/firmware/efi/efivars"
@@ -37,6 +37,7 @@ class Facts:
     unreadable: list[str] = field(default_factory=list)
     kernel_warning: str | None = None
     iommu_faults: list[xen_log.Faults] | None = None
+    reboot_required: dict[str, bool] = field(default_factory=dict)  # by component: xen, linux
 
     def passthrough_guests(self) -> list[toolstack.Guest]:
         """Return the guests whose page tables cost IOTLB flushes."""
@@ -46,11 +47,13 @@ class Facts:
 def gather(machine: Machine) -> Facts:
     facts = Facts(machine.platform())
     facts.installed = installation.packages(machine)
-    facts.security_warning = installation.security_warning(machine)
     if facts.platform.guest_type == "PV":
         _add_kernel(machine, facts)
-    running = facts.platform.kernel if facts.linux == "patched" else None
-    facts.kernel_warning = installation.kernel_warning(machine, running)
+    xen = facts.platform.xen_version if installation.runs_our_xen(machine) else None
+    kernel = facts.platform.kernel if facts.linux == "patched" else None
+    facts.security_warning = updates.warning(machine, "xen", xen)
+    facts.kernel_warning = updates.warning(machine, "linux", kernel)
+    facts.reboot_required = installation.reboot_required(machine)
     if facts.platform.role == "domu":
         facts.pci_devices = len(list(machine.root.glob("sys/bus/pci/devices/*")))
     else:

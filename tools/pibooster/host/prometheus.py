@@ -51,6 +51,9 @@ def _samples(status: Status) -> Iterator[_Sample]:
     labels = {name: value or "" for name, value in status.platform._asdict().items()}
     yield "info", "The running kernel and hypervisor.", labels, 1
     yield "xen_counters_available", "Whether Xen's counters could be read.", {}, int(not status.xen.problem)
+    for component, required in status.reboot_required.items():
+        description = "Whether a build runs that its package has replaced or removed."
+        yield "reboot_required", description, {"component": component}, int(required)
     known = causes.find(status.xen.total)
     # The machine's figures have names of their own, so that sum() over the domains counts nothing twice.
     if status.total():

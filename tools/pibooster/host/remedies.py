@@ -5,7 +5,7 @@ from pibooster.host.facts import Facts
 from pibooster.host.installation import SETTINGS
 from pibooster.host.measurement import FlushSource
 from pibooster.host.ptcache import PAGE_BYTES, SYSFS
-from pibooster.host.xen_log import Faults
+from pibooster.host.xen_log import Faults, Kind
 
 _RELAX = "boot Xen without dom0-iommu=strict, which lets Dom0's devices reach every domain's memory"
 _MAX_RMRR_PAGES = 16  # Xen refuses a longer range
@@ -91,9 +91,21 @@ def for_faults(faults: Faults, facts: Facts) -> str:
     low, high = faults.lowest_address, faults.highest_address
     where = f"at {low:#x}" if low == high else f"from {low:#x} to {high:#x}"
     count = "an IOMMU fault" if faults.count == 1 else f"{faults.count:,} IOMMU faults"
-    found = (
-        f"Xen's log (`sudo xl dmesg`) has {count} of device {faults.device}, {where}: its DMA was refused."
-    )
+    logged = f"Xen's log (`sudo xl dmesg`) has {count} of device {faults.device}"
+    if faults.kind is Kind.INTERRUPT:
+        return (
+            f"{logged}: interrupt remapping refused its interrupt. Neither a reserved region nor Dom0's mode "
+            "plays a part. One that was under way at boot, or while the device was reset or moved, does no "
+            "harm. If they go on, update the firmware and look at the device's driver. Leave interrupt "
+            "remapping on: without it, a device can forge any interrupt."
+        )
+    found = f"{logged}, {where}: its DMA was refused."
+    if faults.kind is Kind.OTHER:
+        return (
+            f"{found} The cause is not an unmapped page, so no reserved region helps; the log gives the "
+            "reason. A device that sends as a function which doesn't exist needs pci-phantom= in Xen's "
+            "command line. Otherwise update the firmware, and see whether Debian's Xen has the fault too."
+        )
     if faults.passed_through:
         return (
             f"{found} The device is set aside for a guest, so Dom0's mode plays no part. Look at the "

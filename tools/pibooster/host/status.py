@@ -3,7 +3,7 @@
 
 from typing import NamedTuple
 
-from pibooster.host import causes, flushes, ptcache
+from pibooster.host import causes, flushes, installation, ptcache
 from pibooster.host.machine import Identity, Machine
 
 FORMAT_VERSION = 1
@@ -16,6 +16,7 @@ class Status(NamedTuple):
     cache: dict[str, int]
     cache_absence: str | None
     names: dict[int, str]  # of the domains that have one
+    reboot_required: dict[str, bool]  # by component
 
     def domains(self) -> dict[int, dict[str, int]]:
         """Return the counters of the domain asked for, or else of each domain."""
@@ -38,7 +39,8 @@ def read(machine: Machine, domid: int | None = None) -> Status:
     cache = read_cache(machine, domid)
     absence = "only the guest can see its own" if domid else ptcache.absence(machine)
     names = machine.domain_names(xen.domains if domid is None else [domid]) if xen.domains else {}
-    return Status(machine.platform(), xen, domid, cache, None if cache else absence, names)
+    reboot = installation.reboot_required(machine)
+    return Status(machine.platform(), xen, domid, cache, None if cache else absence, names, reboot)
 
 
 def as_json(status: Status) -> dict[str, object]:
@@ -54,11 +56,15 @@ def as_json(status: Status) -> dict[str, object]:
         },
         "cache": status.cache or None,
         "cache_unavailable": status.cache_absence,
+        "reboot_required": status.reboot_required,
     }
 
 
 def as_text(status: Status) -> str:
-    parts = ([status.platform.describe()], _cache_lines(status), _flush_lines(status))
+    system = [status.platform.describe()]
+    if any(status.reboot_required.values()):
+        system.append("A reboot is required: PiBooster's packages have changed; see `pibooster doctor`.")
+    parts = (system, _cache_lines(status), _flush_lines(status))
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
 

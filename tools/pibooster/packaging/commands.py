@@ -2,16 +2,17 @@
 """`pibooster deb`."""
 
 import argparse
+import shlex
 import tempfile
 from pathlib import Path
 
 from pibooster import build
 from pibooster.build import releases, sources
 from pibooster.build.apt import host_suite
-from pibooster.build.commands import add_source_options, choose_xen_release, source_warning, user_trees
+from pibooster.build.commands import add_source_options, choose_xen_release, user_trees
 from pibooster.console import note, warn
 from pibooster.errors import UsageError
-from pibooster.packaging import grub, hypervisor, kernel, kernel_config, tools
+from pibooster.packaging import freshness, grub, hypervisor, kernel, kernel_config, tools
 from pibooster.packaging.deb import SourcePackage
 from pibooster.paths import cache_dir, output_dir
 from pibooster.resources import require_tools
@@ -54,6 +55,11 @@ def register(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--btf", action="store_true", help="keep BTF, for BPF tools; the build needs more time and space"
     )
+    parser.add_argument(
+        freshness.OPTION,
+        action="store_true",
+        help="package a Xen or a Linux that is older than Debian's, and so lacks security fixes",
+    )
     add_source_options(parser, "the one in this machine's Debian")
     parser.add_argument("--out", type=Path, metavar="DIR", help="where the packages go (default: build/deb)")
     parser.set_defaults(run=_run)
@@ -80,36 +86,25 @@ def _check(args: argparse.Namespace, parts: list[str]) -> None:
         require_tools({"pahole": "pahole"})
 
 
-def _add_xen(source: SourcePackage, release: str, tree: Path | None) -> list[str | None]:
-    if not tree and build.may_build():
-        sources.refresh("xen", release)
+def _add_xen(source: SourcePackage, release: str, tree: Path | None) -> None:
     patched, counters = (build.xen(variant, release, source=tree) for variant in ("patched", "counters"))
     hypervisor.add(source, patched, counters, release)
-    return [source_warning(tree, patched)]
 
 
-def _config(args: argparse.Namespace, tree: Path | None, scratch: Path) -> Path | None:
-    """The kernel's configuration, or None for the lab's. Bad input is refused before anything is fetched."""
-    config = modules = None
-    if args.kernel_config != _LAB:
-        given = Path(args.kernel_config) if args.kernel_config else kernel_config.running(scratch)
-        config = kernel_config.adapt(given, scratch, btf=args.btf)
-        modules = kernel_config.loaded_modules(args.local_modules) if args.local_modules else None
-    if not tree and build.may_build():
-        sources.refresh("linux", releases.LINUX)
-    if config and (modules or args.btf):
-        return kernel_config.settle(config, sources.get("linux", releases.LINUX, tree).path, scratch, modules)
-    return config
+def _config(args: argparse.Namespace, scratch: Path) -> tuple[Path | None, set[str] | None]:
+    """The kernel's configuration, or None for the lab's, and the modules to keep. Nothing is fetched."""
+    if args.kernel_config == _LAB:
+        return None, None
+    given = Path(args.kernel_config) if args.kernel_config else kernel_config.running(scratch)
+    config = kernel_config.adapt(given, scratch, btf=args.btf)
+    return config, kernel_config.loaded_modules(args.local_modules) if args.local_modules else None
 
 
-def _add_linux(
-    source: SourcePackage, variant: str, config: Path | None, tree: Path | None
-) -> list[str | None]:
+def _add_linux(source: SourcePackage, variant: str, config: Path | None, tree: Path | None) -> None:
     name = _LOCAL_VERSIONS[variant] if config else None
     # The previous kernel keeps its modules beside this one's, so each build needs a name of its own.
     linux = build.linux(variant, source=tree, config=config, localversion=name, unique=bool(config))
     kernel.add(source, linux, variant)
-    return [source_warning(tree, linux)]
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -119,25 +114,32 @@ def _run(args: argparse.Namespace) -> int:
     xen_release = choose_xen_release(args.xen_release, trees["xen"], _host_xen_release())
     out = (args.out or output_dir("deb")).absolute()
     out.mkdir(parents=True, exist_ok=True)
-    warnings: list[str | None] = []
 
     with tempfile.TemporaryDirectory(prefix="deb-", dir=cache_dir()) as folder:
         scratch = Path(folder)
         source = SourcePackage(scratch)
         # What takes seconds comes first, so that it doesn't fail after hours.
-        config = _config(args, trees["linux"], scratch) if "linux" in parts else None
+        config, modules = _config(args, scratch) if "linux" in parts else (None, None)
+        warnings = [
+            freshness.check(project, release, trees[project], allow=args.allow_missing_fixes)
+            for project, release in (("xen", xen_release), ("linux", releases.LINUX))
+            if project in parts
+        ]
+        if config and (modules or args.btf):
+            tree = sources.get("linux", releases.LINUX, trees["linux"]).path
+            config = kernel_config.settle(config, tree, scratch, modules)
         if "tools" in parts:
             tools.add(source, args.whole_parser())
         if "xen" in parts:
-            warnings += _add_xen(source, xen_release, trees["xen"])
+            _add_xen(source, xen_release, trees["xen"])
         if "linux" in parts:
             for variant in ("patched", "stock") if args.baseline_kernel else ("patched",):
-                warnings += _add_linux(source, variant, config, trees["linux"])
+                _add_linux(source, variant, config, trees["linux"])
         if "xen" in parts or "linux" in parts:
             grub.add(source)
         print(*source.build(out), sep="\n", flush=True)
 
-    note(f"On the Xen host, install them with: sudo apt install {out}/*.deb")
-    for message in dict.fromkeys(filter(None, warnings)):
+    note(f"On the Xen host, install them with: sudo apt install {shlex.quote(str(out))}/*.deb")
+    for message in filter(None, warnings):
         warn(message)
     return 0

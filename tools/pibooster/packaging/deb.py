@@ -15,7 +15,7 @@ from pibooster.build import files, releases
 from pibooster.build.steps import run_step
 from pibooster.resources import require_tools
 
-#: The source's own files. KIND/ has a package's files for debhelper, and KIND/shipped/ those that it installs.
+#: The source's own files. KIND/ has a package's files for debhelper, and KIND/shipped/ what it installs.
 TEMPLATES = Path(__file__).parent / "debian"
 
 _SOURCE_FILES = ("control", "rules", "changelog", "copyright", "functions.sh")

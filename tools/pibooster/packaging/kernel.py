@@ -7,7 +7,7 @@ from pibooster.build import LinuxBuild, files, kconfig, kernel_make
 from pibooster.console import note
 from pibooster.errors import PiBoosterError
 from pibooster.host import installation
-from pibooster.packaging.deb import Package, SourcePackage, sha256
+from pibooster.packaging.deb import Package, SourcePackage, sha256, template
 from pibooster.resources import locked
 
 #: For each variant, the end of its packages' and its files' names.
@@ -25,7 +25,13 @@ def add(source: SourcePackage, build: LinuxBuild, variant: str) -> Package:
     # mkinitramfs and `pibooster deb` look for it here. GRUB's scripts don't, without a vmlinuz beside it.
     image.add(f"boot/config-{release}", build.config.read_bytes())
     image.link(f"usr/share/pibooster/linux{suffix}.config", f"/boot/config-{release}")
-    image.add(f"usr/share/pibooster/linux{suffix}.release", f"{release}\n")
+    image.add(installation.LINUX_RELEASE.format(suffix), f"{release}\n")
+    for script in ("make-initrd", "follow-initramfs"):
+        text = template(f"linux/shipped/{script}", {"PACKAGE": name, **values})
+        text = text.replace("#FUNCTIONS#", template("functions.sh", {}))
+        image.add(f"usr/lib/pibooster/{script}{suffix}", text, 0o755)
+    # A link, so that it doesn't outlive removal.
+    image.link(f"etc/initramfs/post-update.d/{name}", f"/usr/lib/pibooster/follow-initramfs{suffix}")
     if kconfig.read(build.config).get("CONFIG_MODULES") == "y":
         _stage_from_tree(build, image, source.package(f"{name}-headers", "headers", **values))
     else:

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
 # shellcheck shell=sh
-# Each maintainer script that needs these has a copy, as a preinst can rely on no file of ours.
+# Each script that needs these has a copy, as a preinst can rely on no file of ours.
 #
 # The packages' and the images' names never change, so that guests and boot entries can name them. dpkg
 # therefore drops the old kernel and hypervisor at an upgrade, and these scripts keep them as hard links.
@@ -65,4 +65,63 @@ drop_old_modules() {
 	done <"$list"
 	mv "$list.new" "$list"
 	[ -s "$list" ] || rm "$list"
+}
+
+# usage: drop_module_index RELEASE
+drop_module_index() {
+	for index in alias alias.bin builtin.alias.bin builtin.bin dep dep.bin devname softdep symbols \
+		symbols.bin weakdep; do
+		rm -f "/lib/modules/$1/modules.$index"
+	done
+}
+
+# usage: missing_modules RELEASE. Prints the out-of-tree modules that are loaded, and that RELEASE lacks.
+# DKMS reports success when it has no headers, and when a module rules the kernel out.
+missing_modules() {
+	find /lib/modules/*/updates /lib/modules/*/extra -name '*.ko*' -printf '%f\n' 2>/dev/null |
+		sed 's/\.ko.*//; y/-/_/' | sort -u | while read -r module; do
+		if [ -e "/sys/module/$module/initstate" ] &&
+			! modprobe --dry-run --quiet --ignore-install --set-version "$1" "$module"; then
+			printf ' %s' "$module"
+		fi
+	done
+}
+
+# The kernel that `update-initramfs -u` takes.
+newest_debian_kernel() {
+	linux-version list | linux-version sort --reverse | while read -r version; do
+		[ ! -e "/boot/initrd.img-$version" ] || echo "$version"
+	done | head -n 1
+}
+
+# usage: leave_menu FILE. Takes the entries that load FILE out of GRUB's menu, while FILE is still there.
+# pibooster-grub's trigger comes only at the end of dpkg's run, and the power may fail before that.
+leave_menu() {
+	grep -qsE "${1#/boot}( |\$)" /boot/grub/grub.cfg && command -v update-grub >/dev/null || return 0
+	PIBOOSTER_WITHOUT=$1 update-grub && return
+	echo "$1 stays, because GRUB's menu needs it. Mend \`sudo update-grub\`, and try again." >&2
+	return 1
+}
+
+# usage: drop_initrd FILE RELEASE
+drop_initrd() {
+	leave_menu "$1"
+	rm -f "$1"
+	[ ! -L "/boot/initrd.img-$2" ] || rm "/boot/initrd.img-$2"
+	# If pibooster-grub is yet to be upgraded, it may have ignored the request.
+	leave_menu "$1"
+}
+
+# As Dom0, which XENFEAT_dom0 tells.
+runs_our_xen() {
+	grep -qsx pibooster /sys/hypervisor/compilation/compiled_by &&
+		[ $((0x$(cat /sys/hypervisor/properties/features) & 0x800)) != 0 ]
+}
+
+# As Debian's Xen does. unattended-upgrades and monitoring look for these two files.
+ask_for_reboot() {
+	touch /run/reboot-required
+	grep -qsx "$DPKG_MAINTSCRIPT_PACKAGE" /run/reboot-required.pkgs ||
+		echo "$DPKG_MAINTSCRIPT_PACKAGE" >>/run/reboot-required.pkgs
+	echo "$DPKG_MAINTSCRIPT_PACKAGE: reboot, as $1." >&2
 }

@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Refuse to package a Xen or a Linux that lacks security fixes which Debian's has."""
+
+import re
+from pathlib import Path
+
+from pibooster import build
+from pibooster.build import files, releases, sources
+from pibooster.build.apt import Apt, host_suite
+from pibooster.errors import PiBoosterError
+from pibooster.host import updates
+from pibooster.host.machine import Machine
+
+OPTION = "--allow-missing-fixes"
+
+
+def check(project: str, release: str, tree: Path | None, *, allow: bool) -> str | None:
+    """Raise if the source is older than Debian's, unless that is allowed. Return a warning, if there is one.
+
+    Nothing is compiled.
+    """
+    version, listed = _of_tree(project, release, tree) if tree else _of_debian(project, release)
+    # A binary may be published before its source.
+    offered = [*listed, *updates.offered(Machine(), project, release)]
+    if not offered:
+        return f"{tree} was not compared with Debian's security updates, as apt lists none"
+    if not (newer := updates.newer(version, offered)):
+        return None
+    name = sources.NAMES[project]
+    origin = f"{tree} holds" if tree else "the newest source that apt could fetch is"
+    problem = (
+        f"{origin} {name} {version}, but Debian has {newer}. "
+        "It LACKS THE SECURITY FIXES made between the two."
+    )
+    if allow:
+        return problem
+    raise PiBoosterError(
+        f"{problem} Try again when the mirror has the newer source, give that source with --{project}-src, "
+        f"or leave {name} out with --only. For a machine that runs nothing untrusted, add {OPTION}."
+    )
+
+
+def _of_debian(project: str, release: str) -> tuple[str, list[str]]:
+    found: sources.Source | build.XenBuild | build.LinuxBuild
+    if build.may_build():
+        found = sources.refresh(project, release)
+    else:
+        found = build.xen("patched", release) if project == "xen" else build.linux("patched")
+    return found.version, [found.newest_version]
+
+
+def _of_tree(project: str, release: str, tree: Path) -> tuple[str, list[str]]:
+    # Only Debian's changelog tells how many of the stable branch's commits a "-pre" has.
+    debians = re.match(rf"{project}\S* \((\S+)\)", files.read_if_present(tree / "debian/changelog"))
+    version = debians[1] if debians else updates.as_debian(sources.identify(tree)[2])
+    try:
+        if project == "xen":
+            return version, [Apt(releases.xen_suite(release)).newest("xen", source=True)]
+        return version, [Apt(host_suite()).newest(f"linux-source-{release}", source=False)]
+    except PiBoosterError:  # a tree of one's own is the way to build without a mirror
+        return version, []
