@@ -30,7 +30,7 @@ def test_lost_output_is_an_error_that_names_its_cause(command, redirection):
 
 
 def test_unbuffered_output_fails_alike():
-    status, message = pibooster("--help >/dev/full", unbuffered="1")
+    status, message = pibooster("status >/dev/full", unbuffered="1")
     assert (status, message.count("\n")) == (1, 1)
 
 
@@ -56,7 +56,7 @@ def test_a_reader_that_has_gone_is_no_news(command):
 
 @pytest.mark.parametrize(
     ("file", "advice"),
-    [("cache/a", "PIBOOSTER_CACHE to a larger disk"), ("runs/a", "/runs"), (None, "free some space")],
+    [("cache/a", "to a folder on a larger disk."), ("runs/a", "/runs/a."), (None, "Free some space.")],
 )
 def test_a_full_disk_gets_advice_about_that_disk(tmp_path, monkeypatch, capsys, file, advice):
     def fail(_args):

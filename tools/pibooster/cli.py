@@ -17,7 +17,7 @@ from pathlib import Path
 
 from pibooster import __version__, streams
 from pibooster.errors import PiBoosterError
-from pibooster.paths import cache_dir
+from pibooster.resources import more_space
 
 COMMANDS = {
     "run": ("pibooster_bench.commands.run", "boot stock and patched in the lab and compare them"),
@@ -64,43 +64,49 @@ def _terminate(signum: int, _frame: object) -> None:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    streams.complain(f"pibooster: error: {message}")
+    with contextlib.suppress(OSError):
+        print(f"pibooster: {message}", file=sys.stderr)
     return status
 
 
-def _more_space(filename: object) -> str:
-    if not isinstance(filename, str | Path):
-        return "free some space"
-    path = Path(filename).resolve()
-    with contextlib.suppress(OSError):  # there may be no room to make the cache either
-        if path.is_relative_to(cache_dir()):
-            return "free some space, or set PIBOOSTER_CACHE to a larger disk"
-    return f"free some space in {path.parent}"
+def _run(arguments: list[str]) -> int:
+    try:
+        args = make_parser(arguments[0] if arguments else None).parse_args(arguments)
+        status: int = args.run(args)
+        return status
+    finally:
+        try:
+            streams.flush(sys.stdout)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            reason = "it is closed" if error.errno == errno.EBADF else error.strerror
+            raise PiBoosterError(f"cannot write to standard output: {reason}") from error
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    streams.fill_closed()
     for signum in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(signum) == signal.SIG_DFL:
             signal.signal(signum, _terminate)
     try:
-        with streams.guarded():
-            args = make_parser(arguments[0] if arguments else None).parse_args(arguments)
-            status: int = args.run(args)
-        return status
-    except streams.OutputError as error:
-        return _fail(str(error))
+        return _run(list(sys.argv[1:] if argv is None else argv))
     except PiBoosterError as error:
-        return _fail(str(error), error.exit_status)
+        return _fail(f"error: {error}", error.exit_status)
     except ModuleNotFoundError as error:
         library = (error.name or "").partition(".")[0]
-        return _fail(f"this command needs the Python module {error.name}; install {library} and run it again")
+        return _fail(
+            f"error: this command needs the Python module {error.name}; install {library} and run it again"
+        )
     except KeyboardInterrupt:
-        streams.complain("pibooster: interrupted")
-        return 128 + signal.SIGINT
+        return _fail("interrupted", 128 + signal.SIGINT)
     except BrokenPipeError:
         return 128 + signal.SIGPIPE  # the reader has gone, as in `pibooster watch | head`
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return _fail(f"the disk is full ({error}); {_more_space(error.filename)}")
-        return _fail(str(error))
+            advice = more_space(Path(error.filename)) if isinstance(error.filename, str | Path) else ""
+            return _fail(f"error: the disk is full ({error}). {advice or 'Free some space.'}")
+        return _fail(f"error: {error}")
+    finally:
+        with contextlib.suppress(OSError):  # the exit status is the same without the message
+            streams.flush(sys.stderr)

@@ -14,8 +14,9 @@ from pibooster.paths import cache_dir
 
 def more_space(path: Path | None) -> str:
     """Advice for work in `path` that finds its disk full. Moving the cache only helps what is in it."""
-    if path is None or path.resolve().is_relative_to(cache_dir()):
-        return "Free some space, or set PIBOOSTER_CACHE to a folder on a larger disk."
+    with contextlib.suppress(OSError):  # there may be no room to make the cache either
+        if path is None or path.resolve().is_relative_to(cache_dir()):
+            return "Free some space, or set PIBOOSTER_CACHE to a folder on a larger disk."
     return f"Free some space on the disk that holds {path}."
 
 
