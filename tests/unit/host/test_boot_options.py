@@ -2,8 +2,12 @@
 """Boot options mean what they mean to Xen and Linux. tests/tools/test_boot_options.py asks the real ones."""
 
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from pibooster.host import boot_options
+
+from tests.unit.host import xen_options
 
 
 @pytest.mark.parametrize(
@@ -102,3 +106,47 @@ def test_parameters_keep_their_order_and_tell_no_value_from_an_empty_one():
     line = ' a-b="c d" e= f root=UUID=1 -- g'
     assert boot_options.linux_parameters(line) == [("a_b", "c d"), ("e", ""), ("f", None), ("root", "UUID=1")]
     assert boot_options.xen_parameters(line)[:3] == [("a-b", '"c'), ('d"', None), ("e", "")]
+
+
+@given(xen_options.command_lines())
+def test_the_last_setting_that_xen_accepts_decides_the_mode(drawn):
+    line, mode = drawn
+    assert boot_options.dom0_iommu_mode(line) == mode
+
+
+@given(xen_options.command_lines(), st.text())
+def test_what_follows_two_dashes_is_not_xens(drawn, rest):
+    line, mode = drawn
+    assert boot_options.dom0_iommu_mode(f"{line} -- {rest} dom0-iommu=strict") == mode
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.from_regex(r"[a-z][a-z_.-]{0,6}", fullmatch=True),
+            st.none() | st.text("ab1=,-é\N{NO-BREAK SPACE} \t"),
+            st.sampled_from(['{}="{}"', '"{}={}"']),
+            st.text(" \t\n", min_size=1, max_size=2),
+        )
+    )
+)
+def test_linux_gets_back_the_parameters_that_were_written(written):
+    line = "".join(
+        (name if value is None else quoting.format(name, value)) + gap
+        for name, value, quoting, gap in written
+    )
+    assert boot_options.linux_parameters(line) == [(name.replace("-", "_"), v) for name, v, _, _ in written]
+
+
+PIECES = ["no-", "spec-ctrl", "iommu", "dom0-", "strict", "pv-fastpath", "xen_pv_fastpath", "off", "--"]
+
+
+@given(st.lists(st.sampled_from([*PIECES, *'=," \t']) | st.text(max_size=3)).map("".join))
+def test_a_last_setting_wins_after_any_text(text):
+    assume(" -- " not in f"{text} ")
+    assert boot_options.dom0_iommu_mode(f"{text} iommu=dom0-strict") == "strict"
+    assert not boot_options.xen_fast_paths(f"{text} no-pv-fastpath")
+    assert not boot_options.xen_mitigations(f"{text} spec-ctrl=no")
+    others = boot_options.xen_other_parameters(f"x {text}")
+    assert boot_options.xen_other_parameters(f"x dom0-iommu=strict pv-fastpath=0 {text}") == others
+    assert boot_options.linux_fast_paths(text) or "xen_pv_fastpath=" in text.replace("-", "_")

@@ -8,10 +8,13 @@ import os
 import re
 import subprocess
 
+import hypothesis
 import pytest
 
 from pibooster.build import files
 from pibooster.packaging.deb import TEMPLATES
+
+from tests.unit.host import xen_options
 
 #: Stands in for GRUB's library, on a machine whose /boot is a partition and whose / is the subvolume @.
 LIBRARY = """
@@ -207,6 +210,14 @@ def test_strict_mode_is_warned_of_until_it_has_booted(host, options, running, wa
     host.with_xen().write("etc/default/pibooster", f'PIBOOSTER_CMDLINE_XEN="{options}"')
     host.program("xl", f"echo placeholder {running}")
     assert ("grub-reboot pibooster-trial" in host.run().stderr) == warned
+
+
+@hypothesis.settings(max_examples=40)
+@hypothesis.given(xen_options.command_lines())
+def test_strict_mode_is_warned_of_however_it_is_spelt(tmp_path_factory, drawn):
+    line, mode = drawn
+    host = Host(tmp_path_factory.mktemp("host")).with_xen()
+    assert ("grub-reboot pibooster-trial" in host.run(GRUB_CMDLINE_XEN=line).stderr) == (mode == "strict")
 
 
 @pytest.mark.parametrize(("xen", "linux"), [(True, True), (True, False), (False, True)])
