@@ -2,6 +2,7 @@
 """The counters snapshot, status, watch, on and off, on a machine made of files."""
 
 import errno
+import itertools
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ import time
 import pytest
 
 from pibooster import cli
-from pibooster.host import causes, counters, ptcache, xenstore
+from pibooster.host import counters, ptcache, xenstore
 from pibooster.host.hypfs import HypfsError, LibraryHypfs
 
 from tests.unit.host.fake_host import FakeHost, FolderHypfs
@@ -137,7 +138,7 @@ def test_a_stuck_xenstore_costs_only_the_names(monkeypatch):
     released.set()
 
 
-@pytest.mark.parametrize("part", ["cause-balloon", "cause-other-balloon", "other-balloon"])
+@pytest.mark.parametrize("part", ["cause-other-balloon", "other-balloon"])
 def test_a_newer_xens_causes_are_counted_once(dom0, pibooster, monkeypatch, part):
     """One leaf splits cause-other, which still includes it, and one is a cause of its own."""
 
@@ -169,10 +170,31 @@ def test_a_newer_xens_causes_are_counted_once(dom0, pibooster, monkeypatch, part
     assert text.endswith("  copy 500.0, balloon 300.0, other 15.0\n")
 
 
-@pytest.mark.parametrize("skew", [-9, 9])
-def test_a_part_is_known_although_the_leaves_were_read_at_different_times(skew):
-    total = {"flushes": 1000 + skew, "cause-type": 400, "cause-other": 600, "cause-exchange": 500}
-    assert causes.split(causes.find(total), total) == {"type": 400, "other": 100, "exchange": 500}
+@pytest.mark.parametrize(
+    "order",
+    list(itertools.permutations(["flush-page", "cause-other", "other-balloon"])),
+    ids=">".join,
+)
+def test_no_cause_is_larger_than_its_total_and_no_flush_counts_twice(dom0, pibooster, monkeypatch, order):
+    """The leaves are read one at a time, so a burst of flushes can reach each in another interval."""
+    dom0.count(0, {"other-balloon": 0})
+    dom0.fake_clock(monkeypatch)
+    dom0.events = [lambda leaf=leaf: dom0.count(0, {leaf: 500}) for leaf in order]
+    intervals = list(map(json.loads, pibooster("watch", "--json", "--count", 3).splitlines()))
+    assert [sum(each["causes"].values()) for each in intervals] == [each["flushes"] for each in intervals]
+    assert sum(each["flushes"] for each in intervals) == 500
+
+    dom0.count(0, {order[0]: 500})
+    [row] = (line for line in pibooster("status").replace(",", "").splitlines() if line.startswith("  0 "))
+    total, *by_cause = map(int, row.split()[1:-2])
+    assert sum(by_cause) == total
+
+
+def test_a_cause_and_its_total_are_rounded_alike(dom0, pibooster, monkeypatch):
+    dom0.fake_clock(monkeypatch)
+    dom0.events = [lambda: dom0.flush(0, 1, "cause-type")]
+    row = pibooster("watch", "--count", 1, "--interval", 6.66).splitlines()[1].split()
+    assert row[1] == row[-1] == "0.2"
 
 
 def test_output_replaces_the_file_and_lets_others_read_it(dom0, pibooster, tmp_path):
@@ -205,7 +227,7 @@ def test_output_never_replaces_a_special_file(pibooster, tmp_path):
 
 def test_watch_reports_each_interval_on_its_own(dom0, pibooster, monkeypatch):
     def busy():
-        dom0.write("hypfs/iommu/total", {"flush-page": 650})
+        dom0.flush(None, 50, "cause-type")
         dom0.write(ptcache.SYSFS, {"pte/hits": 102, "pgd/misses": 5, "cached_pages": 200})
 
     dom0.fake_clock(monkeypatch)

@@ -38,7 +38,10 @@ def between(before: Snapshot, after: Snapshot) -> Interval:
         return new[name] - old[name] if name in old and name in new else None
 
     seconds = after.clock - before.clock
-    flushed = growth("flushes", before.xen, after.xen)
+    by_cause = flushed = None
+    if before.xen and after.xen:
+        by_cause = causes.split(after.causes, flushes.growth(before.xen, after.xen))
+        flushed = sum(by_cause.values())
     hits = growth("hits", before.cache, after.cache)
     misses = growth("misses", before.cache, after.cache)
     return Interval(
@@ -52,7 +55,7 @@ def between(before: Snapshot, after: Snapshot) -> Interval:
         hit_rate=ptcache.hit_rate(hits or 0, misses or 0),
         cached_pages=after.cache.get("cached_pages"),
         tables_in_use=after.cache.get("in_use"),
-        causes=None if flushed is None else causes.split(after.causes, flushes.growth(before.xen, after.xen)),
+        causes=by_cause,
     )
 
 

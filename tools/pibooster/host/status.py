@@ -109,7 +109,8 @@ def _flush_lines(status: Status) -> list[str]:
     columns = dict.fromkeys([*causes.FIRST_CAUSES, *(cause.name for cause in known)])
     rows = [["domain", "flushes", *(f"by {name}" for name in columns), "maps saved", "waited ms"]]
     for label, values in subjects.items():
-        counts = (values["flushes"], *map(causes.split(known, values).get, columns), values.get("maps-saved"))
+        by_cause = causes.split(known, values)
+        counts = (sum(by_cause.values()), *map(by_cause.get, columns), values.get("maps-saved"))
         cells = ("-" if count is None else f"{count:,}" for count in counts)
         rows.append([label, *cells, f"{values['flush-ns'] / 1e6:,.1f}"])
     build = "patched" if status.xen.build == "patched" else "counters-only"

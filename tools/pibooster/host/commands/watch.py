@@ -48,7 +48,7 @@ def _cells(interval: rates.Interval) -> tuple[str, ...]:
 
     return (
         time.strftime("%H:%M:%S"),
-        number(interval.flushes_per_second, 1),
+        number(None if interval.flushes is None else interval.flushes / interval.seconds, 1),
         number(None if interval.flush_wait_ns is None else interval.flush_wait_ns / 1e6, 2),
         {True: "on", False: "off", None: "-"}[interval.cache_enabled],
         percent(interval.hit_rate),
