@@ -164,7 +164,10 @@ def _run(args: argparse.Namespace) -> int:
     except PiBoosterError as error:
         raise PiBoosterError(f"{error}; --on lab compares stock and patched in an emulator") from error
 
-    with RunWriter.create(folder, profile=NAME, plan={"steps": [*map(asdict, plan.steps)]}) as writer:
+    with (
+        machine.reserved(),
+        RunWriter.create(folder, profile=NAME, plan={"steps": [*map(asdict, plan.steps)]}) as writer,
+    ):
         try:
             Runner(plan, {NAME: suite}, machine, writer, note, stop_at_failure=True).run()
         except PiBoosterError as error:

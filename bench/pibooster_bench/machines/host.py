@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pibooster.errors import PiBoosterError, UsageError
-from pibooster.host import boot_options, facts, machine, toolstack
+from pibooster.host import boot_options, facts, lock, machine, toolstack
 from pibooster.target import LocalTarget, Target, argv_of
 from pibooster_bench.machines.guest import GuestTarget
 from pibooster_bench.machines.system import CACHE_SWITCH, Boot, Provider, System, cpu_models, prepare_module
@@ -89,6 +89,7 @@ class HostMachine(Provider):
         self._options = options
         self._facts = known or facts.gather(machine.Machine())
         self._local = LocalTarget()
+        self._locks: tuple[int, ...] = ()
         role = self._facts.platform.role
         if bool(options.guest) != bool(options.guest_shell):
             raise UsageError("--guest and --guest-shell go together")
@@ -108,6 +109,15 @@ class HostMachine(Provider):
         self._supported = bool(counters.get("ptcache.supported"))
 
     @contextlib.contextmanager
+    def reserved(self) -> Iterator[None]:
+        with lock.exclusive(machine.Machine()) as descriptor:
+            self._locks = (descriptor,)
+            try:
+                yield
+            finally:
+                self._locks = ()
+
+    @contextlib.contextmanager
     def _target(self) -> Iterator[Target]:
         if self._options.guest_shell is None:
             yield self._local
@@ -125,9 +135,8 @@ class HostMachine(Provider):
 
         known = self._facts
         models = cpu_models(text("/proc/cpuinfo"))
-        vendor = machine.Machine().text("sys/class/dmi/id/sys_vendor")
         return Setup(
-            emulated=vendor == "QEMU",
+            emulated=machine.Machine().is_emulated(),
             machine=models[0] if models else "",
             cpus=len(models),
             xen_version=known.platform.xen_version or "",
@@ -189,16 +198,26 @@ class HostMachine(Provider):
                 options=self._options,
             )
             was_on = target.counters().get("ptcache.enabled")
-            with contextlib.nullcontext() if was_on is None else _restoring_cache(system, bool(was_on)):
+            with (
+                contextlib.nullcontext()
+                if was_on is None
+                else _restoring_cache(system, bool(was_on), self._locks)
+            ):
                 yield system
 
 
 @contextlib.contextmanager
-def _restoring_cache(system: System, on: bool) -> Iterator[None]:
-    """Leave the cache switched `on`. If this process is killed, a shell that outlives it does that."""
+def _restoring_cache(system: System, on: bool, locks: tuple[int, ...]) -> Iterator[None]:
+    """Leave the cache switched `on`. If this process is killed, a shell that outlives it does that.
+
+    The shell keeps the `locks` until then, or the next run would take our setting for the user's.
+    """
     script = f"read -r _ || echo {on:d} >{shlex.quote(CACHE_SWITCH)}"
-    argv = system.target.wrap(script) if isinstance(system.target, GuestTarget) else argv_of(script)
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True) as guard:
+    argv = argv_of(script)
+    if isinstance(system.target, GuestTarget):
+        # The way into a guest may hang, or leave a daemon behind.
+        argv, locks = system.target.wrap(script), ()
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True, pass_fds=locks) as guard:
         try:
             yield
         finally:

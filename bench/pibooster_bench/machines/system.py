@@ -7,7 +7,7 @@ import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -139,6 +139,10 @@ class Provider(ABC):
     #: The only domain and scenario on offer, on a machine that can't be booted at will.
     domain: str | None = None
     scenario: str | None = None
+
+    def reserved(self) -> AbstractContextManager[None]:
+        """Keep other runs off what this one measures, for as long as the context lasts, or else raise."""
+        return nullcontext()
 
     @abstractmethod
     def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:

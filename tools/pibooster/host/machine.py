@@ -60,9 +60,12 @@ class Machine:
         return bool(int(features or "0", 16) & _XENFEAT_DOM0)
 
     def is_emulated(self) -> bool:
-        """Whether the PCI host bridge is QEMU's. Not every kernel shows the firmware's vendor."""
-        bridge = "sys/bus/pci/devices/0000:00:00.0"
-        return (self.text(f"{bridge}/subsystem_vendor"), self.text(f"{bridge}/subsystem_device")) == _QEMU
+        """Whether the firmware or a PCI device is QEMU's. A PV kernel may show no firmware."""
+        devices = (device.relative_to(self.root) for device in self.root.glob("sys/bus/pci/devices/*"))
+        return self.text("sys/class/dmi/id/sys_vendor") == "QEMU" or any(
+            (self.text(f"{device}/subsystem_vendor"), self.text(f"{device}/subsystem_device")) == _QEMU
+            for device in devices
+        )
 
     def domain_names(self, domids: Iterable[int]) -> dict[int, str]:
         return xenstore.domain_names(domids)

@@ -164,7 +164,10 @@ def _run(args: argparse.Namespace) -> int:
             print(f"repeat {keys[0].repeat + 1}, {boot.group}, {boot.domain}, {boot.scenario}: {suites}")
         return 0
     path = args.output or new_run_path(RUNS_DIR, selection.profile)
-    with RunWriter.create(path, profile=selection.profile, plan={**site, **plan.to_json()}) as writer:
+    with (
+        machine.reserved(),
+        RunWriter.create(path, profile=selection.profile, plan={**site, **plan.to_json()}) as writer,
+    ):
         return _carry_out(plan, machine, writer)
 
 
@@ -179,7 +182,9 @@ def _resume(args: argparse.Namespace) -> int:
         where, given = str(writer.plan.get("on")), writer.plan.get("options")
         if where not in _OPTIONS or not isinstance(given, dict) or given.keys() - _OPTIONS[where]:
             raise PiBoosterError(f"the run in {args.resume} doesn't say where it ran; start a new run")
-        return _carry_out(plan, _machine(writer.plan), writer)
+        machine = _machine(writer.plan)
+        with machine.reserved():
+            return _carry_out(plan, machine, writer)
 
 
 def _carry_out(plan: Plan, machine: Provider, writer: RunWriter) -> int:

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from pibooster.cli import main
-from pibooster.host import facts, machine
+from pibooster.host import facts, lock, machine, ptcache
 from pibooster.target import LocalTarget
 from pibooster_bench.machines import host, system
 
@@ -41,4 +41,6 @@ if __name__ == "__main__":
     os.geteuid = lambda: 0
     LocalTarget.counters = counters
     host.CACHE_SWITCH = system.CACHE_SWITCH = str(FOLDER / "enabled")
+    lock.PATH = str(FOLDER / "lock")
+    ptcache.SYSFS = str(FOLDER)
     sys.exit(main())

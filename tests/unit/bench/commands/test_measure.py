@@ -31,8 +31,11 @@ class StandIn:
         (folder / "flushes").touch()
 
     def start(self, *arguments: str, **settings: str) -> subprocess.Popen[str]:
+        return self.pibooster("measure", "-o", "run", *arguments, **settings)
+
+    def pibooster(self, *arguments: str, **settings: str) -> subprocess.Popen[str]:
         env = os.environ | {"HOST": str(self.folder), "TMPDIR": str(self.folder)} | settings
-        argv = [sys.executable, STAND_IN, "measure", "-o", "run", *arguments]
+        argv = [sys.executable, STAND_IN, *arguments]
         pipe = subprocess.PIPE
         return subprocess.Popen(argv, cwd=self.folder, env=env, stdout=pipe, stderr=pipe, text=True)
 
@@ -132,6 +135,36 @@ def test_however_it_is_stopped_the_cache_is_restored(host, number):
         assert not Path("/proc", file.read_text().strip()).exists()
     assert host.switch.read_text() == "1\n"
     assert host.groups() == ["baseline", "patched", "patched"]
+
+
+@pytest.mark.parametrize("end", ["finished", "killed"])
+def test_while_one_measures_others_are_refused_and_afterwards_not(host, end):
+    waits = "echo $$ >pid; until [ -e go ]; do sleep 0.1; done"
+    holder = host.start("--repeats", "1", "--warmups", "0", "--", waits)
+    try:
+        wait_until("the command waits", (host.folder / "pid").exists)
+        bench_run = ["bench", "run", "--suite", "lmbench", "-o", "second"]
+        for arguments in (["on"], ["off"], ["measure", "-o", "second", "true"], bench_run):
+            other = host.pibooster(*arguments)
+            refusal = other.communicate()[1]
+            assert other.returncode == 1
+            assert (
+                f"`pibooster measure -o run --repeats 1 --warmups 0 -- '{waits}'` (process {holder.pid})"
+                in refusal
+            )
+            assert (host.switch.read_text(), (host.folder / "second").exists()) == ("0\n", False)
+        assert "repeat 1" in host.pibooster(*bench_run, "--dry-run").communicate()[0]
+        if end == "killed":
+            holder.kill()
+            holder.communicate()
+            # Its command still runs.
+            assert host.pibooster("off").communicate() == ("Page-table cache: off\n", "")
+    finally:
+        (host.folder / "go").touch()
+    if end == "finished":
+        holder.communicate()
+        assert (holder.returncode, host.switch.read_text()) == (0, "1\n")
+        assert host.pibooster("off").communicate() == ("Page-table cache: off\n", "")
 
 
 def test_a_host_with_nothing_to_switch_points_to_the_lab(host):

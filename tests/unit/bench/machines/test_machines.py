@@ -23,6 +23,10 @@ from pibooster_bench.running.plan import Selection, make_plan
 from pibooster_bench.suite import Platform
 from pibooster_bench.suites.catalog import CATALOG
 
+from tests.unit.host.fake_host import FakeHost
+
+PCI = "bus/pci/devices/0000:00"
+
 
 @pytest.mark.parametrize(
     ("group", "xen", "linux", "mode", "arguments"),
@@ -143,3 +147,22 @@ def test_a_guests_job_can_be_stopped(guest):
         time.sleep(0.01)
     result = job.stop()
     assert (result.status, result.stdout) == (7, "ready\nstopped\n")
+
+
+@pytest.mark.parametrize(
+    ("files", "emulated"),
+    [
+        ({"class/dmi/id/sys_vendor": "Dell Inc.", f"{PCI}:00.0/subsystem_vendor": "0x1028"}, False),
+        ({"class/dmi/id/sys_vendor": "QEMU"}, True),
+        ({f"{PCI}:00.0/subsystem_vendor": "0x1af4", f"{PCI}:00.0/subsystem_device": "0x1100"}, True),
+        ({f"{PCI}:08.0/subsystem_vendor": "0x1af4", f"{PCI}:08.0/subsystem_device": "0x1100"}, True),
+    ],
+    ids=["hardware", "firmware", "no-dmi", "guest-with-a-device"],
+)
+def test_a_run_is_stored_as_emulated_where_doctor_says_so(monkeypatch, tmp_path, files, emulated):
+    seen = FakeHost(tmp_path).write("sys", files)
+    monkeypatch.setattr(host, "Machine", lambda: seen)
+    with dom0(monkeypatch, "stock", cache=False).boot(
+        Boot("baseline", "dom0", "strict", Platform())
+    ) as system:
+        assert system.setup.emulated is seen.is_emulated() is emulated

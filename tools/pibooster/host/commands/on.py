@@ -3,7 +3,7 @@
 
 import argparse
 
-from pibooster.host import ptcache
+from pibooster.host import lock, ptcache
 from pibooster.host.machine import Machine
 
 
@@ -13,6 +13,8 @@ def register(parser: argparse.ArgumentParser) -> None:
 
 
 def run(_args: argparse.Namespace) -> int:
-    ptcache.switch(Machine(), enabled=True)
+    machine = Machine()
+    with lock.exclusive(machine):
+        ptcache.switch(machine, enabled=True)
     print("Page-table cache: on")
     return 0
