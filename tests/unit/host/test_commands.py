@@ -120,6 +120,16 @@ def test_prometheus_declares_each_family_once_before_its_samples(dom0, pibooster
     assert r'kernel="6.12-\"odd\""' in text
 
 
+def test_waits_are_exported_if_xen_counts_them_and_are_no_flushes(dom0, pibooster):
+    before = pibooster("status", "--prometheus").splitlines()
+    dom0.count(0, {"flush-waits": 5})
+    added = [line for line in pibooster("status", "--prometheus").splitlines() if line not in before]
+    assert [line for line in added if not line.startswith("#")] == [
+        "pibooster_iotlb_flush_waits_total 5",
+        'pibooster_domain_iotlb_flush_waits_total{domid="0"} 5',
+    ]
+
+
 def test_prometheus_names_the_domains_that_have_a_name(dom0, pibooster):
     dom0.names = {3: 'a "b"\\\né'}
     lines = pibooster("status", "--prometheus").splitlines()

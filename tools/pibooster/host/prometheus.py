@@ -10,7 +10,9 @@ from pibooster.host.status import Status
 # One sample: the metric's name, its help, its labels and its value. Names ending in _total are counters.
 _Sample = tuple[str, str, Mapping[str, str], float]
 
-_MARK_METRICS = (
+#: Leaves that not every Xen has.
+_OPTIONAL_METRICS = (
+    ("flush-waits", "iotlb_flush_waits_total", "Times that Xen waited for one or more IOTLB flushes."),
     ("marks", "semiwr_marks_total", "Frames made semi-writable."),
     ("unmarks", "semiwr_unmarks_total", "Frames that stopped being semi-writable."),
     ("maps-saved", "iommu_maps_saved_total", "IOMMU maps skipped because the frame was semi-writable."),
@@ -93,7 +95,7 @@ def _xen_samples(
             )
     seconds = values["flush-ns"] / 1e9
     yield f"{prefix}iotlb_flush_wait_seconds_total", "Time spent waiting for IOTLB flushes.", labels, seconds
-    for leaf, name, description in _MARK_METRICS:
+    for leaf, name, description in _OPTIONAL_METRICS:
         if leaf in values:
             yield prefix + name, description, labels, values[leaf]
 
