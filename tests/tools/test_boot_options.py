@@ -36,7 +36,7 @@ CASES = {
         f"{DUMP}=enable",
     ),
 }
-ASK_XEN = "from pibooster.host import hypercall; print(hypercall.fast_paths())"
+ASK_XEN = "from pibooster.host.libraries import hypercall; print(hypercall.fast_paths())"
 
 
 @pytest.mark.slow

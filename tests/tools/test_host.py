@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pibooster.host.remedies import for_faults
+from pibooster.host.doctor.remedies import for_faults
 from pibooster.host.xen_log import Faults, Kind
 from pibooster.lab import DomuConfig
 from pibooster.lab.config import DOM0_ADDRESS

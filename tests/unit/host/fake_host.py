@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pibooster import cli
 from pibooster.host import ptcache, toolstack
-from pibooster.host.hypfs import HypfsError
+from pibooster.host.libraries.hypfs import HypfsError
 from pibooster.host.machine import Machine
 
 COUNTER_LEAVES = {

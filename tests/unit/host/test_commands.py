@@ -13,8 +13,9 @@ import time
 import pytest
 
 from pibooster import cli
-from pibooster.host import counters, ptcache, xenstore
-from pibooster.host.hypfs import HypfsError, LibraryHypfs
+from pibooster.host import counters, ptcache
+from pibooster.host.libraries import xenstore
+from pibooster.host.libraries.hypfs import HypfsError, LibraryHypfs
 
 from tests.unit.host.fake_host import FakeHost, FolderHypfs
 

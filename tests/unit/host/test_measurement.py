@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from pibooster.host import flushes, measurement
+from pibooster.host import flushes
+from pibooster.host.doctor import measurement
 
 from tests.unit.host.fake_host import FakeHost, doctor_on, says
 

@@ -4,7 +4,7 @@
 from typing import NamedTuple
 
 from pibooster.errors import PiBoosterError
-from pibooster.host.hypfs import Hypfs, HypfsError
+from pibooster.host.libraries.hypfs import Hypfs, HypfsError
 from pibooster.host.machine import Machine
 
 GRANULARITIES = ("global", "domain", "page")

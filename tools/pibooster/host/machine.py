@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from pibooster.host import hypercall, xenstore
-from pibooster.host.hypfs import Hypfs, HypfsError, open_hypfs
+from pibooster.host.libraries import hypercall, xenstore
+from pibooster.host.libraries.hypfs import Hypfs, HypfsError, open_hypfs
 
 _XENFEAT_DOM0 = 1 << 11
 _QEMU = ("0x1af4", "0x1100")

@@ -7,11 +7,11 @@ import json
 import textwrap
 
 from pibooster.arguments import non_negative_number
-from pibooster.host import remedies
-from pibooster.host.diagnosis import Diagnosis, Verdict, diagnose
+from pibooster.host.doctor import remedies
+from pibooster.host.doctor.diagnosis import Diagnosis, Verdict, diagnose
+from pibooster.host.doctor.measurement import Measurement, measure
 from pibooster.host.facts import Facts, gather
 from pibooster.host.machine import Machine
-from pibooster.host.measurement import Measurement, measure
 from pibooster.host.status import FORMAT_VERSION
 
 _HEADLINES = {

@@ -8,10 +8,10 @@ in a PV DomU with a passed-through device. The fast paths help every PV domain.
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from pibooster.host import remedies
+from pibooster.host.doctor import remedies
+from pibooster.host.doctor.measurement import Measurement
 from pibooster.host.facts import Facts
 from pibooster.host.installation import LINUX, SETTINGS
-from pibooster.host.measurement import Measurement
 
 _BOOT = (
     'Boot the "PiBooster" entry once with `sudo grub-reboot pibooster && sudo reboot`. '

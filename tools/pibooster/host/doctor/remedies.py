@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """What to do about the flushes that were measured, and about the faults in Xen's log."""
 
+from pibooster.host.doctor.measurement import FlushSource
 from pibooster.host.facts import Facts
 from pibooster.host.installation import SETTINGS
-from pibooster.host.measurement import FlushSource
 from pibooster.host.ptcache import PAGE_BYTES, SYSFS
 from pibooster.host.xen_log import Faults, Kind
 
