@@ -28,3 +28,23 @@ def test_the_variants_hold_no_more_than_their_names_say(release):
     """`counters` is the baseline of measurements, and `cache` shows what the cache gains alone."""
     assert taken_with("xen", release, "counters") == ["counters"]
     assert "fastpaths" not in taken_with("xen", release, "cache")
+
+
+@pytest.mark.parametrize(("project", "release"), ALL_SERIES)
+def test_the_back_ends_need_nothing_of_the_cache(project, release):
+    assert "cache" not in taken_with(project, release, "backends")
+
+
+@pytest.mark.parametrize("release", releases.XEN_SUITES)
+def test_xens_public_headers_are_mit(release, tmp_path):
+    """Guests of any licence copy them."""
+    patches, source = series.read(series_dir("xen", release)), source_of("xen", release).path
+    series.stage(patches, source, tmp_path)
+    added = [
+        name
+        for name in series.touched(patches)
+        if name.startswith("xen/include/public/") and not (source / name).exists()
+    ]
+    first_lines = {name: (tmp_path / name).read_text().partition("\n")[0] for name in added}
+    assert added
+    assert first_lines == dict.fromkeys(added, "/* SPDX-License-Identifier: MIT */")

@@ -35,7 +35,7 @@ COMMANDS = {
     "stress": ("pibooster_stress.commands", "keep creating processes, with Firefox or without"),
     "bench": ("pibooster_bench.commands.bench", "run, import, compare and report benchmarks"),
     "deb": ("pibooster.packaging.commands", "make Debian packages for a real host"),
-    "patches": ("pibooster.build.patch_commands", "turn a patch series into a git tree, and back"),
+    "patches": ("pibooster.build.patch_commands", "list, check and edit the patch series"),
 }
 
 EXIT_STATUSES = "exit status: 0 success, 1 failure, 2 bad usage, 130 interrupted"

@@ -229,6 +229,17 @@ def test_bad_patches_are_refused(toy: Toy, patch: str, message: str) -> None:
         xen("patched")
 
 
+def test_a_tree_that_the_series_does_not_fit_gets_a_command_that_says_more(
+    toy: Toy, capsys: pytest.CaptureFixture[str]
+) -> None:
+    (toy.root / "src/xen/a.c").write_text(LINES.format("z"))
+    assert cli.main(["build", "--only", "xen", "--variant", "patched", "--out", str(toy.root / "out")]) == 1
+    command = capsys.readouterr().err.partition("    pibooster ")[2].splitlines()[0].split()
+    assert command == ["patches", "check", "xen", str(toy.root / "src"), "--release", "4.17"]
+    assert cli.main([*command, "--series", str(toy.root / "series")]) == 1
+    assert "CONFLICT     0.patch" in capsys.readouterr().out
+
+
 def test_an_empty_series_is_not_called_patched(toy: Toy) -> None:
     toy.set_series()
     with pytest.raises(PiBoosterError, match="lists no patches"):

@@ -15,6 +15,7 @@ import abc
 import functools
 import json
 import os
+import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -140,7 +141,10 @@ class Builder(abc.ABC):
                     require_space(self.home, self.gib_needed())
                     tree.reset(base_key)
                 # Extra patches borrow the variant's tree: only what they touch is compiled again.
-                tree.apply([*patches, *extras])
+                try:
+                    tree.apply([*patches, *extras])
+                except series.MisfitError as error:
+                    raise PiBoosterError(f"{error}\n{self._misfit_advice(source)}") from None
                 outputs = self.compile(tree.path, options, source)
                 if not folder.is_dir():
                     self._publish(folder, outputs, record)
@@ -157,6 +161,19 @@ class Builder(abc.ABC):
         if wanted == ():
             return []
         return parts.patches_of(parts.read(series_dir(self.project, self.release), wanted))
+
+    def _misfit_advice(self, source: sources.Source) -> str:
+        tree = shlex.quote(str(self.user_tree or source.path))
+        own = (
+            "Give a tree of a supported release without these patches, or rebase"
+            if self.user_tree
+            else "Rebase"
+        )
+        return (
+            f"To see every conflict, and which parts do apply, run:\n"
+            f"    pibooster patches check {self.project} {tree} --release {self.release}\n"
+            f"{own} the series: see `pibooster patches tree --help`."
+        )
 
     def _record(self, source: sources.Source, patches: Sequence[Patch]) -> str:
         record = {

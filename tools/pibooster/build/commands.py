@@ -2,6 +2,7 @@
 """`pibooster build`."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from pibooster.build import files, releases, sources
@@ -64,7 +65,10 @@ def choose_xen_release(chosen: str | None, tree: Path | None, default: str = rel
         return chosen or default
     release = sources.identify(tree)[1]
     if release not in releases.XEN_SUITES:
-        raise UsageError(f"there is no series for Xen {release}; choose one to try with --xen-release")
+        raise UsageError(
+            f"there is no series for Xen {release}; choose one to try with --xen-release. To see first "
+            f"which parts apply, run: pibooster patches check xen {shlex.quote(str(tree))}"
+        )
     return release
 
 

@@ -82,7 +82,8 @@ def create(tree: Path, pristine: Path, version: str, taken: Sequence[Part]) -> N
         raise PiBoosterError(
             f"the series doesn't apply to {version}:\n{error.output}"
             f"In {tree}, run `git am --show-current-patch=diff | git apply --reject`, make the rejected "
-            "changes by hand, `git add` them, and run `git am --continue --empty=keep`."
+            "changes by hand, `git add` them, and run `git am --continue --empty=keep`. "
+            "`pibooster patches check` on the source lists every conflict at once."
         ) from None
 
 

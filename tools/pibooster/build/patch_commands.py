@@ -2,12 +2,10 @@
 """`pibooster patches`."""
 
 import argparse
-import re
 import textwrap
 from pathlib import Path
 
-from pibooster.build import gittree, parts, releases, sources
-from pibooster.build.series import Patch
+from pibooster.build import check, gittree, parts, releases, sources
 from pibooster.errors import UsageError
 from pibooster.paths import checkout_dir, series_dir
 
@@ -26,6 +24,18 @@ def register(parser: argparse.ArgumentParser) -> None:
     _add_series_options(listing, f"Xen {releases.DEFAULT_XEN}, Linux {releases.LINUX}")
     listing.add_argument("--paths", action="store_true", help="print only the patches' paths, for `git am`")
     listing.set_defaults(run=_list)
+
+    checking = actions.add_parser(
+        "check",
+        help="say which parts and patches apply to a tree of yours",
+        description="Say of each patch whether it applies to TREE, applies only with fuzz, conflicts or is "
+        "there already, and look for what the series assumes of the code around it. Each part is tried with "
+        "only the parts that it needs. Nothing is changed or built.",
+        epilog="exit status: 0 if there is no conflict, no fuzz and no assumption in doubt, otherwise 1",
+    )
+    _add_series_options(checking, "the one nearest to TREE's")
+    checking.add_argument("tree", type=Path, metavar="TREE", help="the top folder of a Xen or Linux source")
+    checking.set_defaults(run=_check)
 
     tree = actions.add_parser(
         "tree",
@@ -75,22 +85,21 @@ def _unsupported(project: str, release: str) -> str:
     )
 
 
-def _label(patch: Patch) -> str:
-    number = re.match(r"\d+(?=-)", patch.path.name)
-    return f"{number[0]}  {patch.subject}" if number and patch.subject else patch.path.name
+def _folder(args: argparse.Namespace, default_release: str) -> Path:
+    release = args.release or default_release
+    if release not in releases.SERIES[args.project] and not args.series:
+        raise UsageError(_unsupported(args.project, release))
+    return Path(args.series or series_dir(args.project, release))
 
 
 def _list(args: argparse.Namespace) -> int:
-    release = args.release or _DEFAULTS[args.project]
-    if release not in releases.SERIES[args.project] and not args.series:
-        raise UsageError(_unsupported(args.project, release))
-    taken = parts.read(args.series or series_dir(args.project, release), args.part)
+    taken = parts.read(_folder(args, _DEFAULTS[args.project]), args.part)
     if args.paths:
         print(*(patch.path.absolute() for patch in parts.patches_of(taken)), sep="\n")
         return 0
     blocks = []
     for part in taken:
-        lines = [_label(patch) for patch in part.patches]
+        lines = [patch.label for patch in part.patches]
         if part.letter:
             about = f"Needs: {', '.join(part.needs) or 'none'}"
             if part.name in (args.part or ()):
@@ -100,6 +109,16 @@ def _list(args: argparse.Namespace) -> int:
         blocks.append("\n".join(lines))
     print(*blocks, sep="\n\n")
     return 0
+
+
+def _check(args: argparse.Namespace) -> int:
+    tree = args.tree.expanduser()
+    _, release, version = sources.identify(tree, args.project)
+    folder = _folder(args, releases.nearest(args.project, release))
+    results = check.examine(args.project, tree, parts.read(folder), parts.read(folder, args.part))
+    print(f"{tree} is {sources.NAMES[args.project]} {version}. The series is {folder}.\n")
+    print(check.describe(results))
+    return 0 if all(result.is_clean for result in results) else 1
 
 
 def _tree(args: argparse.Namespace) -> int:

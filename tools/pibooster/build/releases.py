@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The supported releases, and what every build and patch is stamped with."""
 
+import re
+
 from pibooster.errors import PiBoosterError
 
 #: Each Xen release with a series, and the Debian suite that carries its source and toolstack.
@@ -18,6 +20,16 @@ AUTHOR = f"{AUTHOR_NAME} <{AUTHOR_EMAIL}>"
 #: Stands in for the clock, so that equal inputs give equal files. As date(1) and as mail write it.
 BUILD_DATE = "Thu Jan  1 00:00:00 UTC 2026"
 PATCH_DATE = "Thu, 1 Jan 2026 00:00:00 +0000"
+
+
+def nearest(project: str, release: str) -> str:
+    """The release whose series is likeliest to fit a tree of `release`."""
+
+    def position(name: str) -> int:
+        major, minor, *_ = map(int, re.findall(r"\d+", f"{name}.0.0"))
+        return 100 * major + minor
+
+    return min(SERIES[project], key=lambda known: abs(position(known) - position(release)))
 
 
 def xen_suite(release: str) -> str:

@@ -43,6 +43,12 @@ class Patch:
         header = email.message_from_bytes(self.content, policy=email.policy.default).get("Subject", "")
         return re.sub(r"^\[PATCH[^]]*\] *", "", str(header))
 
+    @property
+    def label(self) -> str:
+        """Its number and subject if it has both, or else its file's name."""
+        number = re.match(r"\d+(?=-)", self.path.name)
+        return f"{number[0]}  {self.subject}" if number and self.subject else self.path.name
+
     def touched(self) -> set[str]:
         """The files that it changes, creates or deletes."""
         text = self.diff.decode(errors="surrogateescape")
@@ -101,6 +107,10 @@ def copy_files(names: Iterable[str], source: Path, destination: Path) -> None:
             shutil.copy(source / name, destination / name)
 
 
+class MisfitError(PiBoosterError):
+    """A patch doesn't apply."""
+
+
 def stage(patches: Sequence[Patch], source: Path, destination: Path) -> None:
     """Leave in `destination` the patched form of each file of `source` that the patches touch."""
     copy_files(touched(patches), source, destination)
@@ -112,9 +122,5 @@ def stage(patches: Sequence[Patch], source: Path, destination: Path) -> None:
             capture(["patch", *options, "--input", current], cwd=destination)
         except StepError as error:
             detail = "".join(f"    {line}\n" for line in error.output.splitlines())
-            raise PiBoosterError(
-                f"{patch.path} doesn't apply to {source}:\n{detail}"
-                "If the tree is your own, give one of a supported release without these patches. "
-                "Otherwise rebase the series: see `pibooster patches tree --help`."
-            ) from None
+            raise MisfitError(f"{patch.path} doesn't apply to {source}:\n{detail}".rstrip()) from None
     current.unlink(missing_ok=True)

@@ -37,13 +37,17 @@ class Source:
     key: str  #: changes whenever the content does
 
 
-def identify(tree: Path) -> tuple[str, str, str]:
+def identify(tree: Path, expected: str | None = None) -> tuple[str, str, str]:
     """The project, release and version of a source tree, such as ("linux", "6.12", "6.12.9")."""
     for project, (makefile, major, minor) in _VERSION_FILES.items():
         if (tree / makefile).is_file():
             text = (tree / makefile).read_text(errors="replace")
             values = dict(re.findall(r"^(?:export )?(\w+) *\??= *([\w.-]*)", text, re.MULTILINE)[::-1])
             if major in values and minor in values:
+                if expected and expected != project:
+                    raise PiBoosterError(
+                        f"{tree} holds {NAMES[project]}; give a {NAMES[expected]} source tree"
+                    )
                 release = f"{values[major]}.{values[minor]}"
                 rest = values.get("XEN_EXTRAVERSION", f".{values.get('SUBLEVEL', '0')}")
                 return project, release, release + rest
@@ -56,8 +60,7 @@ def user_tree(project: str, given: Path | None) -> Path | None:
     if not chosen:
         return None
     tree = Path(chosen).expanduser().resolve()
-    if (found := identify(tree)[0]) != project:
-        raise PiBoosterError(f"{tree} holds {NAMES[found]}; give a {NAMES[project]} source tree")
+    identify(tree, project)
     return tree
 
 
