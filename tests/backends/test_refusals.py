@@ -196,8 +196,11 @@ def test_a_queue_keeps_a_ring_of_pages_and_gives_them_back_under_pressure(lab: L
         assert vif.statistics()["tx_copy_sent"] == 3 * Vif.ENTRIES
 
         wait_until("a ring is left", lambda: abs(driver_pages(lab) - pages - Vif.ENTRIES) < Vif.ENTRIES / 3)
-        shrink(lab)
-        wait_until("they have gone", lambda: driver_pages(lab) - pages < Vif.ENTRIES / 3)
+        # Reclaim's mildest priority is enough for clean page cache, and asks the shrinkers for least.
+        lab.dom0.run(
+            "truncate -s 800M /root/holes && cat /root/holes >/dev/null && rm /root/holes", timeout=300
+        )
+        wait_until("they have gone", lambda: driver_pages(lab) - pages < Vif.ENTRIES / 3, 20)
         assert vif.play(A_RING_OF_PAGES) == known
 
 
