@@ -5,7 +5,7 @@ In the cache:
 
     sources/ORIGIN/VERSION/       pristine
     work/ORIGIN-VARIANT/tree/     built in place, and kept for the next build
-    builds/ORIGIN-VARIANT/KEY/    finished files and build.json; the files never change
+    builds/ORIGIN-VARIANT/KEY/    finished files, which never change, and build.json
     builds/ORIGIN-VARIANT/current a link to the last of these
 
 KEY is a digest of every input, so a cached build is used only if building would give the same again.
