@@ -164,7 +164,7 @@ def small_host(root: Path, xen_release: str) -> Chroot:
     for name in ("vmlinuz", "initrd.img"):
         host.write(f"boot/{name}-{DEBIAN_KERNEL}")
         (root / name).symlink_to(f"boot/{name}-{DEBIAN_KERNEL}")
-    for path in ("modules.dep", "build/include/empty.h"):
+    for path in ("kernel/any.ko", "modules.dep", "build/include/empty.h"):
         host.write(f"usr/lib/modules/{DEBIAN_KERNEL}/{path}")
     host.write(f"usr/lib/xen-{xen_release}/bin/xl")
     fields = (

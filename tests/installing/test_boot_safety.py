@@ -117,13 +117,18 @@ def test_the_default_boots_at_each_stage_of_an_upgrade_and_a_removal(host, old, 
     assert [line for line in changed if not line.startswith("/etc/default/pibooster ")] == []
 
 
-def test_what_the_menu_needs_stays_while_the_menu_cannot_be_changed(host):
-    host.sh("dpkg -i /debs/one/*")
+@pytest.mark.parametrize("command", ["--unpack /debs/two/pibooster-linux_*", "--remove pibooster-xen"])
+def test_where_update_grub_fails_debians_entries_take_over_or_nothing_goes(host, command):
+    host.sh(f"dpkg -i /debs/one/*; cp /boot/grub/grub.cfg /menu; mv /boot/vmlinuz-{DEBIAN_KERNEL} /kernel")
+    host.sh("update-grub")
     host.program("etc/grub.d/50_broken", "false")
-    for command in ("--unpack /debs/two/pibooster-linux_*", "--remove pibooster-xen"):
-        assert "Mend `sudo update-grub`" in host.sh(f"! dpkg --no-triggers {command}")
-        assert host.loads() == OURS
+    assert "Mend `sudo update-grub`" in host.sh(f"! dpkg --no-triggers {command}")
+    assert host.loads() == OURS
     assert (host.read("boot/pibooster/vmlinuz"), host.read(INITRD)) == ("one", "kernel/one.ko:\n")
+
+    host.sh(f"mv /menu /boot/grub/grub.cfg; mv /kernel /boot/vmlinuz-{DEBIAN_KERNEL}")
+    host.sh(f"dpkg --no-triggers {command}; grub-script-check /boot/grub/grub.cfg")
+    assert (host.default(), host.loads()[1:]) == (DEBIAN_XEN, DEBIANS_KERNEL)
 
 
 def test_an_interrupted_reinstallation_leaves_the_modules_loadable(host):
@@ -181,7 +186,7 @@ def test_a_kernel_that_lacks_a_module_in_use_has_no_entry_until_its_headers_come
     assert "pool.ko" in host.read(INITRD)
 
 
-def test_a_modules_upgrade_reaches_both_kernels_or_takes_our_entry_away(host):
+def test_a_modules_upgrade_reaches_both_kernels_or_takes_our_entry_away(host, xen_release):
     host.write("sys/module/pool/initstate", "live\n")
     host.sh(f"{add_dkms_package(host, 1)}; dpkg -i /debs/one/*")
     host.reboot(into="one")
@@ -189,7 +194,8 @@ def test_a_modules_upgrade_reaches_both_kernels_or_takes_our_entry_away(host):
     for release in (DEBIAN_KERNEL, "1.0-one"):
         assert host.sh(f"modinfo -F version -k {release} pool") == "2\n"
     assert "pool.ko" in host.read(INITRD)
-    assert "pool.ko" in host.read(f"boot/initrd.img-{DEBIAN_KERNEL}")
+    if xen_release == "4.17":  # Debian 13's DKMS passes over no kernel, so there is nothing to make up for
+        assert "pool.ko" in host.read(f"boot/initrd.img-{DEBIAN_KERNEL}")
     host.sh(add_dkms_package(host, 3, f'BUILD_EXCLUSIVE_KERNEL="^{DEBIAN_KERNEL}"\n'))
     assert host.loads() == [OURS[0], *DEBIANS_KERNEL]
 

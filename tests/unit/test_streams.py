@@ -30,7 +30,7 @@ def test_lost_output_is_an_error_that_names_its_cause(command, redirection):
 
 
 def test_unbuffered_output_fails_alike():
-    status, message = pibooster("status >/dev/full", unbuffered="1")
+    status, message = pibooster("--help >/dev/full", unbuffered="1")
     assert (status, message.count("\n")) == (1, 1)
 
 

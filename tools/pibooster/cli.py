@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import errno
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -69,9 +70,19 @@ def _fail(message: str, status: int = 1) -> int:
     return status
 
 
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    # argparse would drop the error if its help can't be written.
+    parser, printed = make_parser(arguments[0] if arguments else None), io.StringIO()
+    try:
+        with contextlib.redirect_stdout(printed):
+            return parser.parse_args(arguments)
+    finally:
+        sys.stdout.writelines(printed.getvalue().splitlines(keepends=True))
+
+
 def _run(arguments: list[str]) -> int:
     try:
-        args = make_parser(arguments[0] if arguments else None).parse_args(arguments)
+        args = _parse(arguments)
         status: int = args.run(args)
         return status
     finally:

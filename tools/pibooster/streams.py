@@ -14,7 +14,7 @@ def fill_closed() -> None:
             # Standard output refuses writes, so that a command that prints fails.
             descriptor = os.open(os.devnull, os.O_WRONLY if name == "stderr" else os.O_RDONLY)
             os.set_inheritable(descriptor, True)
-            setattr(sys, name, os.fdopen(descriptor, mode))
+            setattr(sys, name, os.fdopen(descriptor, mode, errors="backslashreplace"))
 
 
 def flush(stream: TextIO) -> None:

@@ -110,8 +110,7 @@ class HostMachine(Provider):
 
     @contextlib.contextmanager
     def reserved(self) -> Iterator[None]:
-        with lock.exclusive(machine.Machine()) as descriptor:
-            self._locks = (descriptor,)
+        with lock.exclusive(machine.Machine()) as self._locks:
             try:
                 yield
             finally:

@@ -276,6 +276,14 @@ def test_on_and_off(dom0, pibooster):
     assert ptcache.read(dom0)["enabled"] == 1
 
 
+def test_a_user_who_cannot_take_the_lock_is_told_to_be_root(dom0, pibooster, monkeypatch):
+    def refuse(*_arguments):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(os, "open", refuse)
+    assert "run as root" in pibooster("off", status=1)
+
+
 def test_on_says_why_there_is_no_cache(host, pibooster):
     assert "not a Xen PV domain" in pibooster("on", status=1)
     host.under_xen()

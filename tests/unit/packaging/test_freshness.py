@@ -78,3 +78,21 @@ def test_a_tree_of_ones_own_is_compared_too(deb, mirror, tmp_path, extra, change
     if changelog:
         files.write(tree / "debian/changelog", f"xen ({changelog}) bookworm; urgency=medium\n")
     assert ("but Debian has 4.17.7+13" in (deb(*XEN, f"--xen-src={tree}") or "")) == refused
+
+
+@pytest.mark.parametrize(("changelog", "recorded"), [("", "4.17.8~pre"), ("xen (4.17.7+13) x", "4.17.7+13")])
+def test_a_trees_package_records_a_version_that_debians_next_exceeds(
+    deb, tmp_path, monkeypatch, changelog, recorded
+):
+    def add(_source, patched, *_others):
+        versions.update((patched.version, patched.newest_version))
+        raise CompilingError
+
+    tree, versions = tmp_path / "xen", set()
+    files.write(tree / "xen/Makefile", "XEN_VERSION = 4\nXEN_SUBVERSION = 17\nXEN_EXTRAVERSION ?= .8-pre\n")
+    files.write(tree / "debian/changelog", changelog)
+    built = build.XenBuild(tree, tree, "4.17.8-pre", "", None, tree, "4.17.8-pre")
+    monkeypatch.setattr(build, "xen", lambda *_, **__: built)
+    monkeypatch.setattr("pibooster.packaging.hypervisor.add", add)
+    deb(*XEN, f"--xen-src={tree}")
+    assert versions == {recorded}

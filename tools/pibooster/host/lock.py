@@ -7,28 +7,25 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from pibooster.errors import PiBoosterError
 from pibooster.host.machine import Machine
-from pibooster.paths import cache_dir
 
 #: Only root can open it, so that no other user can hold it against root.
 PATH = "run/pibooster.lock"
 
 
 @contextlib.contextmanager
-def exclusive(machine: Machine) -> Iterator[int]:
-    """Hold the machine's lock, or raise an error that names its holder. Yields the lock's descriptor.
+def exclusive(machine: Machine) -> Iterator[tuple[int, ...]]:
+    """Hold the machine's lock, or raise an error that names its holder. Yields its descriptor, if it has one.
 
     The kernel releases it when the last process that has the descriptor ends, however that happens.
     """
-    path, flags = machine.root / PATH, os.O_RDWR | os.O_CREAT
-    try:
-        path.parent.mkdir(exist_ok=True)
-        descriptor = os.open(path, flags, 0o600)
-    except PermissionError:
-        # Such a user can't switch the cache, and can measure only without Xen.
-        descriptor = os.open(cache_dir() / path.name, flags, 0o600)
+    descriptor = _open(machine)
+    if descriptor is None:
+        yield ()
+        return
     with open(descriptor, "r+", errors="backslashreplace") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -40,4 +37,14 @@ def exclusive(machine: Machine) -> Iterator[int]:
         file.truncate()
         file.write(f"`pibooster {shlex.join(sys.argv[1:])}` (process {os.getpid()})")
         file.flush()
-        yield descriptor
+        yield (descriptor,)
+
+
+def _open(machine: Machine) -> int | None:
+    # Other users can't switch the cache, and can measure only without Xen. Each has a lock of their own.
+    path, runtime = machine.root / PATH, os.environ.get("XDG_RUNTIME_DIR")
+    for each in (path, *([Path(runtime, path.name)] if runtime else [])):
+        with contextlib.suppress(OSError):
+            each.parent.mkdir(exist_ok=True)
+            return os.open(each, os.O_RDWR | os.O_CREAT, 0o600)
+    return None

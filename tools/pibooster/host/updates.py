@@ -55,7 +55,7 @@ def warning(machine: Machine, project: str, running: str | None) -> str | None:
 
 def as_debian(version: str) -> str:
     """A version as Xen or Linux reports it, in the form that dpkg sorts: 4.17.6-pre is before 4.17.6."""
-    found = re.match(r"([\d.]*)(?:-(pre|rc\d*))?", version)
+    found = re.match(r"([\d.]*)(?:-(pre|rc\d*)\b)?", version)
     assert found
     return "~".join(filter(None, found.groups()))
 

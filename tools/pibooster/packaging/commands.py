@@ -2,6 +2,7 @@
 """`pibooster deb`."""
 
 import argparse
+import dataclasses
 import shlex
 import tempfile
 from pathlib import Path
@@ -88,6 +89,9 @@ def _check(args: argparse.Namespace, parts: list[str]) -> None:
 
 def _add_xen(source: SourcePackage, release: str, tree: Path | None) -> None:
     patched, counters = (build.xen(variant, release, source=tree) for variant in ("patched", "counters"))
+    if tree:
+        version = freshness.tree_version(tree)
+        patched = dataclasses.replace(patched, version=version, newest_version=version)
     hypervisor.add(source, patched, counters, release)
 
 
@@ -104,6 +108,8 @@ def _add_linux(source: SourcePackage, variant: str, config: Path | None, tree: P
     name = _LOCAL_VERSIONS[variant] if config else None
     # The previous kernel keeps its modules beside this one's, so each build needs a name of its own.
     linux = build.linux(variant, source=tree, config=config, localversion=name, unique=bool(config))
+    if tree:
+        linux = dataclasses.replace(linux, version=freshness.tree_version(tree))
     kernel.add(source, linux, variant)
 
 

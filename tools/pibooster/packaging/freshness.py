@@ -49,10 +49,16 @@ def _of_debian(project: str, release: str) -> tuple[str, list[str]]:
     return found.version, [found.newest_version]
 
 
+def tree_version(tree: Path) -> str:
+    """The version of a tree of the user's, in a form that can be compared with Debian's."""
+    # Only Debian's changelog tells how many of the stable branch's commits a "-pre" has. Kbuild writes
+    # one too, for linux-upstream, which may be out of date.
+    debians = re.match(r"(?:xen|linux)[-\d.]* \((\S+)\)", files.read_if_present(tree / "debian/changelog"))
+    return debians[1] if debians else updates.as_debian(sources.identify(tree)[2])
+
+
 def _of_tree(project: str, release: str, tree: Path) -> tuple[str, list[str]]:
-    # Only Debian's changelog tells how many of the stable branch's commits a "-pre" has.
-    debians = re.match(rf"{project}\S* \((\S+)\)", files.read_if_present(tree / "debian/changelog"))
-    version = debians[1] if debians else updates.as_debian(sources.identify(tree)[2])
+    version = tree_version(tree)
     try:
         if project == "xen":
             return version, [Apt(releases.xen_suite(release)).newest("xen", source=True)]

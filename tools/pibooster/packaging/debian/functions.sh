@@ -99,6 +99,12 @@ newest_debian_kernel() {
 leave_menu() {
 	grep -qsE "${1#/boot}( |\$)" /boot/grub/grub.cfg && command -v update-grub >/dev/null || return 0
 	PIBOOSTER_WITHOUT=$1 update-grub && return
+	# It can fail in the midst of an upgrade of Debian, which must go on. Our section stands alone.
+	section='\|^### BEGIN /etc/grub.d/90_pibooster |,\|^### END /etc/grub.d/90_pibooster |d'
+	if sed "$section" /boot/grub/grub.cfg | grep -q /vmlinuz-; then
+		echo "update-grub has failed, so GRUB's menu lacks PiBooster's entries until it succeeds." >&2
+		sed -i --follow-symlinks "$section" /boot/grub/grub.cfg && sync /boot/grub/grub.cfg && return
+	fi
 	echo "$1 stays, because GRUB's menu needs it. Mend \`sudo update-grub\`, and try again." >&2
 	return 1
 }
@@ -107,7 +113,7 @@ leave_menu() {
 drop_initrd() {
 	leave_menu "$1"
 	rm -f "$1"
-	[ ! -L "/boot/initrd.img-$2" ] || rm "/boot/initrd.img-$2"
+	[ -e "/boot/vmlinuz-$2" ] || rm -f "/boot/initrd.img-$2"
 	# If pibooster-grub is yet to be upgraded, it may have ignored the request.
 	leave_menu "$1"
 }
