@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The host commands and the stress tool tell the truth in each of the lab's configurations."""
 
+import gzip
 import json
 import re
 from types import SimpleNamespace
 
 import pytest
 
+from pibooster import build
 from pibooster.host.doctor.remedies import for_faults
 from pibooster.host.xen_log import Faults, Kind
 from pibooster.lab import DomuConfig
@@ -59,6 +61,24 @@ class TestPatchedStrictDom0:
         metrics = lab.dom0.get("/tmp/pibooster.prom")
         assert b"\npibooster_ptcache_enabled 1\n" in metrics
         assert b'{domid="0",name="Domain-0",cause="type"}' in metrics
+
+    def test_the_running_xen_is_known_by_its_image(self, lab, xen_release):
+        def reboot_required(image):
+            for name in ("xen.gz", "xen-counters.gz"):
+                lab.dom0.put(f"/boot/pibooster/{name}", gzip.compress(image, 1))
+            return report(lab.dom0, "status")["reboot_required"]["xen"]
+
+        lab.dom0.run("mkdir -p /boot/pibooster")
+        try:
+            assert not reboot_required(build.xen("patched", xen_release).image.read_bytes())
+            assert reboot_required(b"another build")
+        finally:
+            lab.dom0.run("rm -r /boot/pibooster")
+
+    def test_a_run_on_this_host_is_stored_as_emulated(self, lab):
+        lab.dom0.run("pibooster measure --on host --repeats 1 --warmups 0 -o /tmp/run true", timeout=900)
+        steps = map(json.loads, lab.dom0.get("/tmp/run/steps.jsonl").splitlines())
+        assert [step["setup"]["emulated"] for step in steps] == [True, True]
 
     def test_watch_creates_no_process(self, lab):
         """The shell's own fork for the command is all that it may cost, however many lines it prints."""

@@ -152,6 +152,16 @@ def test_only_the_setting_changes_the_default(host, value):
     assert ("must be yes or no" in done.stderr) == (value == "maybe")
 
 
+@pytest.mark.parametrize("debians_xen", [False, True])
+def test_the_default_is_without_xen_only_in_a_guest_or_where_there_is_none(host, debians_xen):
+    host.with_linux().write("etc/default/pibooster", "PIBOOSTER_DEFAULT=yes")
+    if debians_xen:
+        host.write("boot/xen-4.20-amd64.gz")
+    conditions = re.findall(r'"\$boot_once"(.*) \]; then\n\tdefault=pibooster-linux', host.run().stdout)
+    guests = [f' -a "$grub_platform" = {platform}' for platform in ("xen", "xen_pvh")]
+    assert conditions == (guests if debians_xen else [""])
+
+
 @pytest.mark.parametrize(
     ("settings", "variables"),
     [
