@@ -56,16 +56,22 @@ def find_number(pattern: str, text: str, program: str) -> float:
     return float(match[1])
 
 
-def run_cases(context: Context, cases: Sequence[Case], *, count_flushes: bool = False) -> Iterator[Sample]:
+def run_cases(
+    context: Context, cases: Sequence[Case], *, count_flushes: bool = False, does_dma: bool = False
+) -> Iterator[Sample]:
     """Run each case in turn, round after round.
 
     Flushes are counted only where no background load adds its own: under icount, or on request.
+    For cases that do DMA, the lab also counts the whole machine's IOTLB misses, with such a load too.
     """
     meter = _InstructionMeter(context) if context.icount else None
+    lab = context.system.lab if does_dma else None
     for recorded in rounds(context):
         for case in cases:
             before = context.system.counters()
+            misses = -lab.traced_misses() if lab else 0
             result, cost = meter.run(case.command) if meter else _timed(context, case.command)
+            misses += lab.traced_misses() if lab else 0
             after = context.system.counters()
             reading = case.read(result) if case.read else Reading(cost, "s", better=Better.LOWER)
             if not recorded:
@@ -74,6 +80,10 @@ def run_cases(context: Context, cases: Sequence[Case], *, count_flushes: bool = 
                 yield Sample(case.metric, cost / reading.work, f"instructions/{case.per}", Kind.INSTRUCTIONS)
             else:
                 yield Sample(case.metric, reading.value, reading.unit, Kind.WALL_TIME, reading.better)
+            if lab:
+                yield Sample(
+                    f"{case.metric}.misses", misses / reading.work, f"misses/{case.per}", Kind.EVENTS
+                )
             if meter or count_flushes:
                 counters = ("flushes", "dom0-flushes") if context.key.domain == "domu" else ("flushes",)
                 for name in (name for name in counters if name in before):

@@ -40,6 +40,33 @@ def test_trace_counts_by_domain_and_waits_for_whole_lines(tmp_path):
     assert trace.faults() == ["vtd_dmar_fault sid 0x58 fault 5 addr 0x2000 write 1"]
 
 
+@pytest.mark.parametrize(
+    ("flush", "wait", "miss"),
+    [
+        (
+            "vtd_inv_desc_iotlb_pages iotlb invalidate domain 0x{:x} addr 0x1000 mask 0x0\n",
+            "vtd_inv_desc_wait_sw wait invalidate status write addr 0x1000 data 0x1\n",
+            "vtd_iotlb_page_update IOTLB page update sid 0x50 iova 0x1000 slpte 0x1003 domain 0x{:x}\n",
+        ),
+        (
+            "amdvi_pages_inval AMD-Vi pages for domain 0x{:x} invalidated\n",
+            "amdvi_completion_wait completion wait requested with store address 0x8 and store data 0x1\n",
+            "amdvi_cache_update  update iotlb domid 0x{:x} devid: 00:0a.0 gpa 0x1000 hpa 0x1000\n",
+        ),
+    ],
+    ids=["vtd", "amd"],
+)
+def test_trace_counts_misses_and_only_the_waits_that_follow_flushes(tmp_path, flush, wait, miss):
+    path = tmp_path / "trace"
+    trace = IommuTrace(path)
+    with path.open("w", buffering=1) as file:
+        file.write(wait + 3 * flush.format(0) + 2 * miss.format(26))
+        assert (trace.flushes(), trace.waits()) == (3, 0)
+        file.write(2 * wait + flush.format(26) + miss.format(0) + wait)
+    assert (trace.waits(), trace.waits(0), trace.waits(26)) == (2, 1, 1)
+    assert (trace.misses(), trace.misses(0), trace.misses(26)) == (3, 1, 2)
+
+
 def test_trace_in_caching_mode(tmp_path):
     (tmp_path / "trace").write_text("vtd_inv_desc_iotlb_domain iotlb invalidate whole domain 0xfffe\n")
     assert IommuTrace(tmp_path / "trace", caching_mode=True).flushes(1) == 1

@@ -185,7 +185,7 @@ class Domain(Target):
             return counters
 
     def counters(self) -> dict[str, int]:
-        """Add ``qemu.flushes`` (this domain's) and ``qemu.total.flushes`` to a host's counters."""
+        """Add the trace's ``qemu.flushes`` and ``qemu.waits``, and ``qemu.total.*``, to a host's counters."""
         return self.own_counters() | self._outside_counters()
 
     def kernel_log(self) -> str:

@@ -80,6 +80,7 @@ class Lab:
         self.dom0 = Dom0(self)
         self.toolstack: Toolstack[Domu] = Toolstack(config, self.dom0, self.initramfs)
         self._trace = IommuTrace(self.directory / machine.TRACE_LOG, caching_mode=config.caching_mode)
+        self._tracing_misses = False
         self._expected: list[str] = []
         self._running = False
 
@@ -176,9 +177,29 @@ class Lab:
             return self._trace.flushes()
         return sum(map(self._trace.flushes, domain.domids))
 
+    def traced_waits(self, domain: Domain | None = None) -> int:
+        """Return how often Xen has waited for those flushes. Up to four can share a wait."""
+        if domain is None:
+            return self._trace.waits()
+        return sum(map(self._trace.waits, domain.domids))
+
+    def traced_misses(self, domain: Domain | None = None) -> int:
+        """Return the IOTLB misses of one domain's devices, or of all. Counting starts at the first call."""
+        if not self._tracing_misses:
+            self.monitor(f"trace-event {self.config.model.miss_event} on")
+            self._tracing_misses = True
+        if domain is None:
+            return self._trace.misses()
+        return sum(map(self._trace.misses, domain.domids))
+
     def traced_counters(self, domain: Domain) -> dict[str, int]:
         """Return the trace's part of a domain's counters."""
-        return {"qemu.flushes": self.traced_flushes(domain), "qemu.total.flushes": self.traced_flushes()}
+        return {
+            "qemu.flushes": self.traced_flushes(domain),
+            "qemu.total.flushes": self.traced_flushes(),
+            "qemu.waits": self.traced_waits(domain),
+            "qemu.total.waits": self.traced_waits(),
+        }
 
     def dma_faults(self) -> list[str]:
         """Return QEMU's trace line for each DMA that the IOMMU has refused."""

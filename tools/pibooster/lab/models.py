@@ -10,8 +10,10 @@ class Model:
 
     cpu: str
     iommu: str
-    #: The trace events for IOTLB flushes and for refused DMA, which :mod:`pibooster.lab.trace` reads.
+    #: The trace events for IOTLB flushes, waits and refused DMA, which :mod:`pibooster.lab.trace` reads.
     events: tuple[str, ...]
+    #: The one for IOTLB misses. It is off until someone asks, as it can log a line for each page of DMA.
+    miss_event: str
 
     def qemu_arguments(self, *, caching_mode: bool = False) -> list[str]:
         """Return the arguments for the board, with no devices but the IOMMU."""
@@ -30,12 +32,15 @@ MODELS = {
             "vtd_inv_desc_iotlb_global",
             "vtd_inv_desc_iotlb_domain",
             "vtd_inv_desc_iotlb_pages",
+            "vtd_inv_desc_wait_sw",
             "vtd_dmar_fault",
         ),
+        miss_event="vtd_iotlb_page_update",
     ),
     "amd": Model(
         cpu="EPYC,-monitor",
         iommu="amd-iommu,intremap=on,dma-remap=on",
-        events=("amdvi_all_inval", "amdvi_pages_inval", "amdvi_page_fault"),
+        events=("amdvi_all_inval", "amdvi_pages_inval", "amdvi_completion_wait", "amdvi_page_fault"),
+        miss_event="amdvi_cache_update",
     ),
 }

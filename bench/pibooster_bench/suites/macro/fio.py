@@ -72,7 +72,7 @@ def cases(context: Context, disk: str) -> list[Case]:
 
 def _fio(context: Context) -> Iterator[Sample]:
     with context.system.disk() as disk:
-        yield from run_cases(context, cases(context, disk))
+        yield from run_cases(context, cases(context, disk), does_dma=True)
 
 
 SUITES = with_instruction_twin(

@@ -45,7 +45,7 @@ def cases(context: Context, peer: str) -> list[Case]:
 
 def _netperf(context: Context) -> Iterator[Sample]:
     with context.system.peer() as peer:
-        yield from run_cases(context, cases(context, peer))
+        yield from run_cases(context, cases(context, peer), does_dma=True)
 
 
 SUITES = with_instruction_twin(

@@ -15,7 +15,7 @@ from pibooster_bench.suites.macro import fio, netperf
 def _virtual_io(context: Context) -> Iterator[Sample]:
     with context.system.disk() as disk, context.system.peer() as peer:
         cases = fio.cases(context, disk) + netperf.cases(context, peer)
-        yield from run_cases(context, cases, count_flushes=True)
+        yield from run_cases(context, cases, count_flushes=True, does_dma=True)
 
 
 _TIMED, _COUNTED = with_instruction_twin(

@@ -134,16 +134,20 @@ def _netserver(target: Target, *prefix: str) -> contextlib.AbstractContextManage
 def _measure(context: Context, work: _Work) -> list[Sample]:
     lab = common.lab_of(context)
 
-    def run(operations: int) -> tuple[int, int]:
-        began = context.cost()
-        flushes = lab.traced_flushes()
-        work.run(operations)
-        flushes = lab.traced_flushes() - flushes
-        return flushes, context.cost() - began
+    counters = {"flushes": lab.traced_flushes, "waits": lab.traced_waits, "misses": lab.traced_misses}
 
-    flushes, cost = run(work.operations)
+    def run(operations: int) -> tuple[dict[str, int], int]:
+        began = context.cost()
+        before = {name: read() for name, read in counters.items()}
+        work.run(operations)
+        return {name: read() - before[name] for name, read in counters.items()}, context.cost() - began
+
+    counts, cost = run(work.operations)
     units = work.operations / work.operations_per
-    samples = [Sample(f"{work.metric}.flushes", flushes / units, f"flushes/{work.per}", Kind.EVENTS)]
+    samples = [
+        Sample(f"{work.metric}.{name}", count / units, f"{name}/{work.per}", Kind.EVENTS)
+        for name, count in counts.items()
+    ]
     if not context.icount:
         return [*samples, Sample(work.metric, cost / units / 1e6, f"ms/{work.per}", Kind.WALL_TIME)]
     # Starting the program costs every group the same, and would draw each ratio towards 1.

@@ -41,6 +41,12 @@ class CountingLab:
     def traced_flushes(self):
         return self.flushes
 
+    def traced_waits(self):
+        return self.flushes // 4
+
+    def traced_misses(self):
+        return self.flushes * 2
+
     def run(self, command, **_):
         argv = argv_of(command)
         if argv[0] == "xenstore-read":
@@ -68,6 +74,8 @@ def test_guest_io_is_for_each_unit_of_work_without_the_start_or_the_first_use():
     for metric in ("send-to-dom0", "send-to-nic", "receive", "disk-write", "persistent-disk-read-4k"):
         assert found[metric] == (A_BYTE * MIB, "instructions/MiB")
         assert found[f"{metric}.flushes"] == (256, "flushes/MiB")
+        assert found[f"{metric}.waits"] == (64, "waits/MiB")
+        assert found[f"{metric}.misses"] == (512, "misses/MiB")
     assert found["send-to-guest-no-tso"] == (2 * A_BYTE * MIB, "instructions/MiB")
     assert found["round-trips-700"] == (1000 * A_TRIP, "instructions/1000 trips")
     assert found["round-trips-700.flushes"] == (1000, "flushes/1000 trips")
