@@ -3,7 +3,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import contextlib
+import re
+import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +17,7 @@ from pibooster_bench.results.folder import HEADER_FILE, STEPS_FILE, find_runs, i
 from pibooster_bench.results.groups import GROUPS
 
 ANY = ""  # the domain and scenario of a foreign file, which doesn't record them
+_LONGEST_COMMAND = 60
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Experiment:
     domain: str
     scenario: str
     groups: Mapping[str, Sequence[Step]]
+    #: What `measure` ran, where that tells this experiment from another.
+    command: str = ""
 
     @property
     def place(self) -> str:
@@ -36,7 +42,8 @@ class Experiment:
 
     @property
     def title(self) -> str:
-        return f"{self.suite} ({self.conditions})" if self.conditions else self.suite
+        name = f"{self.suite} “{self.command[:_LONGEST_COMMAND]}”" if self.command else self.suite
+        return f"{name} ({self.conditions})" if self.conditions else name
 
     @property
     def steps(self) -> list[Step]:
@@ -80,16 +87,39 @@ def group_names(runs: Iterable[Run]) -> list[str]:
     return list(dict.fromkeys(step.key.group for run in runs for step in run.steps))
 
 
-def experiments(runs: Iterable[Run], baseline: str = Group.BASELINE) -> list[Experiment]:
-    """Pool the steps of `runs` by suite, domain and scenario."""
-    suites: dict[str, list[Step]] = defaultdict(list)
+def work_of(step: Step) -> str:
+    """The command that `measure` ran and the files that it had, as recorded. Empty for any other step."""
+    settings = step.setup.details.get("settings", "")
+    if not settings.startswith("command="):
+        return ""
+    return re.sub(r"( packages=\S*)? warmups=\d+$", "", settings)
+
+
+def command_of(step: Step) -> str:
+    words = shlex.shlex(work_of(step), posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    with contextlib.suppress(ValueError):
+        return (words.get_token() or "").removeprefix("command=")
+    return ""
+
+
+def experiments(
+    runs: Iterable[Run], baseline: str = Group.BASELINE, *, across_commands: bool = False
+) -> list[Experiment]:
+    """Pool the steps of `runs` by suite, domain and scenario, and unless `across_commands` by `work_of`."""
+    pools: dict[tuple[str, str], list[Step]] = defaultdict(list)
     seen: dict[StepKey, list[Step]] = defaultdict(list)
     for run in runs:
         for step in run.steps:
             if step not in seen[step.key]:  # a copy of a run is not a repeat of it
                 seen[step.key].append(step)
-                suites[step.key.suite].append(step)
-    return [found for suite in sorted(suites) for found in _split(suite, suites[suite], baseline)]
+                pools[step.key.suite, "" if across_commands else work_of(step)].append(step)
+    counts = Counter(suite for suite, _ in pools)
+    return [
+        replace(found, command=command_of(steps[0])) if counts[suite] > 1 else found
+        for (suite, _), steps in sorted(pools.items(), key=lambda pool: pool[0][0])
+        for found in _split(suite, steps, baseline)
+    ]
 
 
 def _split(suite: str, steps: Sequence[Step], baseline: str) -> Iterator[Experiment]:

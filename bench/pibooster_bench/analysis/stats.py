@@ -77,6 +77,22 @@ def ratio(baseline: Summary, new: Summary, better: Better) -> Ratio:
     return Ratio(value, interval, _verdict(significant, new.mean < baseline.mean, better))
 
 
+def one_part(baseline: Summary, without: Summary, with_it: Summary, better: Better) -> Ratio:
+    """The baseline's ratio to itself, if it changed by as much as switching one part on changes the whole.
+
+    The interval is that of the change. The baseline's own error, which only scales it, is left out.
+    """
+    verdict = ratio(without, with_it, better).verdict
+    if not baseline.mean:
+        return Ratio(None, None, verdict)
+    value = 1 + (with_it.mean - without.mean) / baseline.mean
+    if without.squared_error is None or with_it.squared_error is None:
+        return Ratio(value, None, verdict)
+    terms = [(without.squared_error, without.count - 1), (with_it.squared_error, with_it.count - 1)]
+    margin = _critical_value(terms) * math.sqrt(sum(error for error, _ in terms)) / abs(baseline.mean)
+    return Ratio(value, (value - margin, value + margin), verdict)
+
+
 def geometric_mean_cost(pairs: Sequence[tuple[Summary, Summary, Better]], *, rounded: bool = False) -> Ratio:
     """The geometric mean of new over baseline, for positive means; below 1 is better.
 

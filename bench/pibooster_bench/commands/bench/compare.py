@@ -39,7 +39,9 @@ def run(args: argparse.Namespace) -> int:
     if not groups:
         raise PiBoosterError("no step has finished in these runs; resume them with `pibooster bench run`")
     baseline = args.baseline or (Group.BASELINE if Group.BASELINE in groups else groups[0])
-    found = experiments(runs, baseline)
+    # Whoever gives two commands' runs names of their own wants one set against the other.
+    named = any(inputs.split(text)[0] for text in args.inputs)
+    found = experiments(runs, baseline, across_commands=named)
     suites = sorted({experiment.suite for experiment in found})
     inputs.require_known("group", [baseline], groups)
     inputs.require_known("suite", args.suite or [], suites)
@@ -86,6 +88,7 @@ def _as_json(comparison: Comparison) -> dict[str, object]:
         "suite": experiment.suite,
         "domain": experiment.domain,
         "scenario": experiment.scenario,
+        **({"command": experiment.command} if experiment.command else {}),
         "emulated": experiment.emulated,
         "baseline": comparison.baseline,
         "warnings": comparison.warnings,

@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     if all(not group and path.is_dir() for group, path in given):
         runs = load_folders(path for _, path in given)  # their order changes nothing
     else:
-        runs = inputs.load(args.inputs)
+        runs = inputs.load(args.inputs, by_command=True)
     folder = args.output or given[0][1]
     if args.output is None and (len(given) > 1 or not folder.is_dir()):
         what = "several inputs" if len(given) > 1 else "a file"

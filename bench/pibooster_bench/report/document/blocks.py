@@ -73,6 +73,11 @@ class Lead:
     where: str = ""
     blocks: Sequence[Block] = ()  # the chart, and what casts doubt on it
 
+    def shows(self, block: Block) -> bool:
+        """Whether `block` would repeat its chart."""
+        charts = [own for own in self.blocks if isinstance(own, Figure)]
+        return isinstance(block, Figure) and any(list(own.panels) == list(block.panels) for own in charts)
+
 
 @dataclass(frozen=True)
 class Report:

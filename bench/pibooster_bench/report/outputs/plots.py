@@ -58,7 +58,7 @@ _METADATA: dict[str, dict[str, Any]] = {
 _GREY, _BLUE, _GREEN, _ORANGE, _RED = "#8a8f98", "#0072b2", "#009e73", "#e69f00", "#d55e00"
 _COLOURS = {
     **dict.fromkeys(("baseline", "stock", "cache off"), _GREY),
-    **dict.fromkeys(("patched", "pre", "cache on", "PiBooster", "here"), _BLUE),
+    **dict.fromkeys(("patched", "pre", "cache on", "PiBooster", "here", "here, whole series"), _BLUE),
     **dict.fromkeys(("dyn", "PiBooster, switched on later"), _RED),
     **dict.fromkeys(("off", "fastpaths", "the paper"), _ORANGE),
     "native": "#222222",
@@ -68,7 +68,7 @@ _COLOURS = {
     "the paper's PiBooster": "#cc79a7",
     "patched-relaxed": "#6b4c9a",
     "xen-only": _ORANGE,
-    "cache": _GREEN,
+    **dict.fromkeys(("cache", "here, cache alone"), _GREEN),
 }
 _OTHER_COLOURS = (_BLUE, _RED, _GREEN, "#cc79a7", _ORANGE, "#56b4e9", "#6b4c9a", "#8c6d31")
 _MARKERS = "osD^v<>P"

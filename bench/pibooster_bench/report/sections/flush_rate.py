@@ -40,6 +40,7 @@ class Outcome(NamedTuple):
     ours: Rates
     warm: bool
     load: str
+    cache_off: Rates | None
 
 
 def best(data: Data) -> tuple[Comparison, Outcome] | None:
@@ -55,7 +56,8 @@ def _outcome(comparison: Comparison) -> Outcome | None:
     pair = [lines[Group.BASELINE], lines[group]]
     warm = all(line.per_minute("flushes", line.warm) is not None for line in pair)
     stock, ours = (_rates(repeats_of(comparison, line), warm) for line in pair)
-    return Outcome(group, stock, ours, warm, _load(pair)) if stock and ours else None
+    off = _rates(repeats_of(comparison, lines[Group.OFF]), warm) if Group.OFF in lines else None
+    return Outcome(group, stock, ours, warm, _load(pair), off) if stock and ours else None
 
 
 def _rates(lines: Iterable[Timeline], warm: bool) -> Rates | None:

@@ -3,12 +3,11 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from pibooster_bench.analysis.compare import Comparison
+from pibooster_bench.analysis.dataset import command_of, work_of
 from pibooster_bench.analysis.tables import change_text, number
 from pibooster_bench.report.document.blocks import Block, Figure, Lead, Notice
 from pibooster_bench.report.document.panels import Bars, Lines, Panel
@@ -24,6 +23,7 @@ from pibooster_bench.suites.measure import NAME as MEASURE
 FIGURE = "headline"
 _MOST_ROWS = 13
 _LONGEST_COMMAND = 60
+_MOST_COMMANDS = 3
 _MOST_WARNINGS = 2
 
 
@@ -55,22 +55,23 @@ def _doubts(*comparisons: Comparison) -> Iterator[Block]:
 
 
 def _command(data: Data) -> Lead | None:
+    commands: dict[str, Comparison] = {}
     for comparison in data.of(MEASURE):
         if comparison.baseline == Group.BASELINE and command_answer.rows(comparison):
-            sentence = command_answer.sentence(comparison, _command_name(comparison))
-            return _lead(sentence, comparison, list(own_command.panels(comparison, where=False)))
-    return None
+            commands.setdefault(work_of(comparison.experiment.steps[0]), comparison)
+    if not commands:
+        return None
+    shown = list(commands.values())[:_MOST_COMMANDS]
+    first = shown[0]
+    sentence = " ".join(command_answer.sentence(each, _command_name(each)) for each in shown)
+    caption = f"The first of {len(commands)} commands. Each has a section below." if len(commands) > 1 else ""
+    lead = _lead(sentence, first, list(own_command.panels(first, where=False)), caption)
+    return replace(lead, where=provenance.in_full(*shown))
 
 
 def _command_name(comparison: Comparison) -> str:
-    words = set()
-    for step in comparison.experiment.steps:
-        with suppress(ValueError):
-            words |= set(shlex.split(step.setup.details.get("settings", "")))
-    commands = [word.removeprefix("command=") for word in words if word.startswith("command=")]
-    return (
-        f"“{commands[0]}”" if len(commands) == 1 and len(commands[0]) <= _LONGEST_COMMAND else "the command"
-    )
+    command = command_of(comparison.experiment.steps[0])
+    return f"“{command}”" if 0 < len(command) <= _LONGEST_COMMAND else "the command"
 
 
 def _flush_rate(data: Data) -> Lead | None:

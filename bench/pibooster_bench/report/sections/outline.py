@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pibooster_bench.analysis.compare import Comparison
-from pibooster_bench.report.document.blocks import Block, Figure, Paragraph, Report, Section
+from pibooster_bench.report.document.blocks import Block, Figure, Lead, Paragraph, Report, Section
 from pibooster_bench.report.sections import (
     appendix,
     flush_rate,
@@ -98,7 +98,7 @@ def build_report(data: Data) -> Report:
     parts = [
         ("Beside the paper", paper_comparison.beside_the_paper(data)),
         ("All suites at a glance", overview.at_a_glance(data, chart=not opening.shows_overview(first, data))),
-        *((topic.title, _topic(data, topic)) for topic in (*_TOPICS, *_other_topics(data))),
+        *((topic.title, _topic(data, topic, first)) for topic in (*_TOPICS, *_other_topics(data))),
         ("Method", appendix.method(data)),
         ("Runs", appendix.runs(data)),
     ]
@@ -118,7 +118,7 @@ def _other_topics(data: Data) -> Iterator[Topic]:
             yield Topic(suite, _plain(suite), summary and f"{summary[0].upper()}{summary[1:]}.")
 
 
-def _topic(data: Data, topic: Topic) -> Iterator[Block]:
+def _topic(data: Data, topic: Topic, first: Lead) -> Iterator[Block]:
     sections = []
     for suite, view in topic.views.items():
         counted, timed = (sorted(data.of(name), key=unlike_paper) for name in (suite + _TWIN, suite))
@@ -126,9 +126,9 @@ def _topic(data: Data, topic: Topic) -> Iterator[Block]:
         minor = [each for each in timed if counted and each.experiment.emulated]
         major = [*(each for each in timed if each not in minor), *counted]
         for index, comparison in enumerate([*major, *minor]):
-            if content := _view(comparison, view):
+            if content := [block for block in _view(comparison, view) if not first.shows(block)]:
                 title = comparison.experiment.title + (", in emulated time" if comparison in minor else "")
-                folded = comparison in minor or (index > 0 and len(major) > _MOST_OPEN)
+                folded = comparison in minor or (index > 0 and len(major) > _MOST_OPEN and suite != MEASURE)
                 sections.append(Section(title, content, folded))
     if sections and topic.introduction:
         yield Paragraph(topic.introduction)

@@ -1,17 +1,20 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The report leads with the answer for any input, and shows what has data: no more, and no less."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from pibooster.cli import main
+from pibooster_bench.analysis.dataset import load_folders
 from pibooster_bench.analysis.tables import Table
 from pibooster_bench.report.document.blocks import Figure, Notice, Paragraph
 from pibooster_bench.report.sections.common.data import Data
 from pibooster_bench.report.sections.outline import build_report
 from pibooster_bench.results import Better, Kind, Run, Sample, Setup
+from pibooster_bench.results.groups import BASELINE_DETAIL, CACHE_OFF
 from pibooster_bench.suites.catalog import CATALOG
 
 from tests.unit.bench.fake_runs import (
@@ -26,6 +29,7 @@ from tests.unit.bench.fake_runs import (
     write,
 )
 
+ROOT = Path(__file__).parents[4]
 DATA = Path(__file__).parents[1] / "data"
 HOST = Setup(emulated=False, machine="Xeon", cpus=8, xen_version="4.20.1-2")
 
@@ -72,8 +76,8 @@ def sweep(group, cost):
     return step("scaling", group, samples)
 
 
-def command(group, flushes):
-    setup = replace(SETUP, details={"settings": "command='make -j2' warmups=1"})
+def command(group, flushes, settings="command='make -j2' warmups=1", **details):
+    setup = replace(SETUP, details={"settings": settings, **details})
     return replace(step("measure", group, noisy("flushes", flushes, "flushes", Kind.EVENTS)), setup=setup)
 
 
@@ -135,7 +139,7 @@ def test_the_page_opens_with_the_answer_and_then_the_paper(tmp_path):
     order = ["<body>", "Under Firefox", "Measured in", "<img", "<h2>Beside the paper", "<table", "<h2>IOTLB"]
     assert [page.index(text) for text in order] == sorted(page.index(text) for text in order)
     assert "target" not in summary.lower()
-    assert "| lmbench fork+exit | 0.889× | 0.500× " in summary
+    assert "| lmbench fork+exit | 0.889× | - | 0.500× " in summary
     assert "| 388 | 345 | us | 400 | 200 | emulated us |" in summary
     plots = [name for name in files if name.startswith("plots/")]
     assert len(plots) == summary.count("](plots/") == page.count("<img ") == page.count("<source ") > 5
@@ -151,7 +155,7 @@ def test_sections_without_data_are_left_out():
 @pytest.mark.parametrize("suite", [*CATALOG, "measure", "main", "mine", "mine-instructions"])
 def test_every_suite_shows_measures_that_the_report_does_not_know(suite):
     steps = costs(suite, baseline=(1234, 20), patched=(617, 10))
-    assert len(figures(steps)) > 1  # the headline, and the suite's own
+    assert len(figures(steps)) >= 1 + (suite != "measure")  # the headline, and the suite's own if it differs
     assert any("1,234" in cell for table in blocks(steps, Table) for row in table.rows for cell in row)
 
 
@@ -229,7 +233,111 @@ def test_the_paper_is_set_beside_the_figures_that_say_most_of_hardware():
     for setup, ours in ((SETUP, ("100", "90", "instructions")), (HOST, ("100", "200", "Mbit/s"))):
         timed = netperf("netperf", "Mbit/s", Kind.WALL_TIME, Better.HIGHER, setup, 200)
         [row] = blocks([*counted, *timed], Table)[0].rows
-        assert row[3:] == ("87.91", "87.93", "Mbit/s", *ours)
+        assert row[4:] == ("87.91", "87.93", "Mbit/s", *ours)
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    """The tables of the release's own report."""
+    found = build_report(Data(load_folders([ROOT / "results"]))).blocks()
+    return {block.caption: block for block in found if isinstance(block, Table)}
+
+
+def test_the_papers_cache_is_set_beside_the_cache_alone():
+    steps = [
+        *good_steps(),
+        *(
+            step(suite, group, noisy(metric, cost, "instructions", Kind.INSTRUCTIONS), repeat=1)
+            for suite, metric, groups in (
+                ("alloc-instructions", "pte.free", {"baseline": 400, "off": 300, "patched": 260}),
+                ("lmbench-instructions", "fork+exec", {"baseline": 400, "patched": 100}),
+            )
+            for group, cost in groups.items()
+        ),
+    ]
+    table = blocks(steps, Table)[0]
+    assert table.header[1:4] == ("Paper: cache alone", "Here: cache alone", "Here: whole series")
+    ratios = {row[0]: [cell.split()[0] for cell in row[1:4]] for row in table.rows}
+    assert ratios["Flushes a minute, warm"] == ["0.000×"] * 3
+    assert ratios["Table: pte.free"] == ["0.346×", "0.900×", "0.650×"]
+    assert ratios["lmbench fork+exec"] == ["0.790×", "0.980×", "0.250×"]  # forkcost's 16 and 14 of 100
+    [panel] = figures(steps)["beside the paper"]
+    assert panel.labels == ["the paper", "here, cache alone", "here, whole series"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "claim"),
+    [("lmbench", "The cache alone saves {} to {} % of"), ("Table", "the cache on saves {} to {} % of")],
+)
+def test_the_manual_says_what_the_report_does_of_the_cache_alone(recorded, rows, claim):
+    table = recorded["The paper, and these results, emulated"]
+    saved = [round(100 * (1 - row[2].value)) for row in table.rows if row[0].startswith(rows)]
+    assert claim.format(min(saved), max(saved)) in (ROOT / "docs/results.md").read_text()
+
+
+def test_the_report_has_one_figure_for_the_cache_alone(recorded):
+    beside = {row[0]: row[2].value for row in recorded["The paper, and these results, emulated"].rows}
+    for operation, _, share, _ in recorded["forkcost (Dom0, strict). Instructions saved, emulated"].rows[:3]:
+        assert 100 * (1 - beside[f"lmbench {operation}"]) == pytest.approx(share.value)
+
+
+def test_a_commands_chart_is_shown_once():
+    assert list(figures([command("baseline", 1000), command("patched", 10)])) == ["headline"]
+
+
+@pytest.fixture
+def two_runs(tmp_path):
+    """Runs of `measure` on a host, with these settings. The second has ten times the flushes."""
+
+    def make(*settings):
+        switched = {BASELINE_DETAIL: CACHE_OFF}
+        return [
+            write(
+                tmp_path / f"run-{scale}",
+                [
+                    command(group, n * scale, each, **switched)
+                    for group, n in (("baseline", 50), ("patched", 5))
+                ],
+            )
+            for scale, each in zip((1, 10), settings, strict=True)
+        ]
+
+    return make
+
+
+@pytest.mark.parametrize("names", [("", ""), ("a=", "b=")], ids=["plain", "named"])
+def test_each_command_gets_its_own_section(tmp_path, two_runs, names):
+    runs = two_runs("command=make warmups=1", "command='git gc' copy=it's warmups=1")
+    summary = report(*map("{}{}".format, names, runs), output=tmp_path / "out")["report.md"]
+    first, make, git = summary.split("\n### ")
+    assert "“make” causes 90 % fewer IOTLB flushes (5 against 50)." in first
+    assert "“git gc” causes 90 % fewer IOTLB flushes (50 against 500)." in first
+    assert make.startswith("measure “make”") and "(5 against 50)" in make
+    assert git.startswith("measure “git gc”") and "(50 against 500)" in git
+    assert "unlike set-ups" not in summary and summary.count("](plots/") == 2
+
+
+def test_two_named_runs_of_one_command_keep_their_names(tmp_path, two_runs):
+    old, new = two_runs(*["command=make warmups=1"] * 2)
+    first = report(f"a={old}", f"b={new}", output=tmp_path / "out")["report.md"].split("\n## ")[0]
+    assert "with “b/patched”, against 50 with “a/baseline”" in first
+
+
+@pytest.mark.parametrize(
+    ("other", "names", "means"),
+    [
+        ("command=make copy=a warmups=2", ("", ""), [275]),
+        ("command=make copy=b warmups=1", ("", ""), [50, 500]),
+        ("command=cc copy=a warmups=1", ("", ""), [50, 500]),
+        ("command=cc copy=a warmups=1", ("a=", "b="), [50]),
+    ],
+    ids=["the same work", "other files", "another command", "set against each other"],
+)
+def test_compare_pools_only_the_same_work(capsys, two_runs, other, names, means):
+    runs = two_runs("command=make copy=a warmups=1", other)
+    assert main(["bench", "compare", "--json", *map("{}{}".format, names, runs)]) == 0
+    found = json.loads(capsys.readouterr().out)["comparisons"]
+    assert [round(each["measures"][0]["groups"][each["baseline"]]["mean"]) for each in found] == means
 
 
 def test_the_shares_are_apart():

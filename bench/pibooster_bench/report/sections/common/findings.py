@@ -37,7 +37,8 @@ def name(comparison: Comparison, group: str) -> str:
     steps = comparison.experiment.groups.get(group, ())
     if any(map(is_imported, steps)):
         return group
-    if any(step.setup.details.get(BASELINE_DETAIL) == CACHE_OFF for step in steps):
+    switched = any(step.setup.details.get(BASELINE_DETAIL) == CACHE_OFF for step in steps)
+    if switched and group in (Group.BASELINE, Group.PATCHED):
         return "cache off" if group == Group.BASELINE else "cache on"
     if group == Group.BASELINE:
         return "stock"
