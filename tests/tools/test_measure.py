@@ -6,6 +6,7 @@ import json
 import pytest
 
 from pibooster.cli import main
+from pibooster.lab import LabConfig, packages
 from pibooster_bench.results import Kind
 from pibooster_bench.results.folder import load_run
 
@@ -65,3 +66,11 @@ def test_lab_run_takes_a_folder_and_a_package_and_returns_files_after_a_failure(
     options = ["--xen-release", xen_release, "--copy", "project", "--package", "jq", "--fetch", "out:back"]
     assert main(["lab", "run", *options, "--", "mkdir out; jq .answer project/input >out/n; exit 3"]) == 3
     assert (tmp_path / "back/n").read_text() == "42\n"
+
+
+def test_a_package_is_installed_once_for_every_boot_and_domain(measure, tmp_path, xen_release, capsys):
+    packages.installed(["jo"], LabConfig(linux="stock", xen_release=xen_release)).unlink()
+    capsys.readouterr()
+    measure("run", "--domu", "--warmups", "0", "--package", "jo", "--", "jo answer=42")
+    assert capsys.readouterr().err.count("Installing") == 1
+    assert [path.read_text() for path in (tmp_path / "run/output").iterdir()] == ['{"answer":42}\n'] * 2

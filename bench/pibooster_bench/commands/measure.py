@@ -139,11 +139,17 @@ def _suite(args: argparse.Namespace, task: UserCommand, machine: Provider) -> Su
     )
     if not isinstance(machine, LabMachine):
         return suite
+    overlay = packages.installed(args.package, LabConfig(linux="stock", xen_release=machine.xen_release))
     return replace(
         suite,
         domains=("domu" if args.domu else "dom0",),
         scenarios=((args.dom0_iommu or "strict") + "+mitigations" * args.mitigations,),
-        platform=Platform(icount=True, xen_counters=True, memory_mb=args.memory or 0),
+        platform=Platform(
+            icount=True,
+            xen_counters=True,
+            memory_mb=args.memory or 0,
+            adjust_lab=lambda config, _: replace(config, root_overlay=overlay),
+        ),
     )
 
 
@@ -155,9 +161,8 @@ def _run(args: argparse.Namespace) -> int:
     parcels = [Parcel(path) for path in args.copy]
     require_distinct("--copy", (parcel.name for parcel in parcels))
     require_distinct("--fetch", (PurePosixPath(path).name for path in args.fetch))
-    debs = packages.download(args.package, args.xen_release or DEFAULT_XEN)
     folder = args.output or new_run_path(RUNS_DIR, NAME)
-    task = UserCommand(command, folder, args.timeout, args.warmups, parcels, debs, args.fetch)
+    task = UserCommand(command, folder, args.timeout, args.warmups, parcels, args.fetch)
     suite = _suite(args, task, machine)
     try:
         plan = plan_for(suite, machine)

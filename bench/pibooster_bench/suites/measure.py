@@ -15,7 +15,6 @@ from pibooster import transfer
 from pibooster.build.files import replacing
 from pibooster.console import progress, warn
 from pibooster.errors import PiBoosterError
-from pibooster.lab import packages
 from pibooster.target import Command, CommandTimeoutError, Job, LocalTarget, Result, argv_of, describe
 from pibooster_bench.machines.system import System
 from pibooster_bench.results import Kind, Sample
@@ -41,11 +40,9 @@ class UserCommand:
     timeout: float
     warmups: int = 1
     parcels: Sequence[transfer.Parcel] = ()
-    debs: Sequence[Path] = ()
     fetch: Sequence[str] = ()
 
     def step(self, context: Context) -> Iterator[Sample]:
-        packages.install(context.target, self.debs)
         for count in range(self.warmups):
             with self._working_dir(context) as place:
                 self._wait(context, place, self._start(context, place), f"warm-up {count + 1}")

@@ -7,6 +7,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pibooster.arguments import positive_number
@@ -229,8 +230,7 @@ def _booted(args: argparse.Namespace) -> Iterator[Domain]:
     require_distinct("--copy", (destination for _, destination in args.copy))
     require_distinct("--fetch", (str(place) for _, place in args.fetch))
     try:
-        debs = packages.download(args.package, args.xen_release)
-        lab = Lab(machine)
+        lab = Lab(replace(machine, root_overlay=packages.installed(args.package, machine)))
         if args.show_qemu:
             print(f"cd {shlex.quote(str(lab.directory))} && {lab.command_line}", file=sys.stderr)
             print(f"Serial log: {lab.serial_log}", file=sys.stderr)
@@ -238,7 +238,6 @@ def _booted(args: argparse.Namespace) -> Iterator[Domain]:
             print("Booting the lab...", file=sys.stderr, flush=True)
         with lab:
             domain = lab.start_domu(guest) if guest else lab.dom0
-            packages.install(domain, debs)
             for parcel, destination in args.copy:
                 parcel.put(domain, destination)
             yield domain

@@ -69,6 +69,8 @@ class LabConfig:
     linux_args: tuple[str, ...] = ()
     qemu_args: tuple[str, ...] = ()
     boot_timeout: float = 300.0
+    #: Changes to the guest image that every domain sees, as `packages.installed` makes them.
+    root_overlay: Path | None = None
 
     def __post_init__(self) -> None:
         _choose("Xen variant", self.xen, XEN_VARIANTS)

@@ -97,6 +97,8 @@ class Lab:
 
     def _boot(self) -> None:
         (self.directory / machine.ROOT_IMAGE).symlink_to(self._image)
+        if self.config.root_overlay:
+            (self.directory / machine.ROOT_OVERLAY).symlink_to(self.config.root_overlay)
         (self.directory / machine.LINUX).symlink_to(self.linux.image)
         if self.xen:
             (self.directory / machine.XEN).symlink_to(self.xen.image)

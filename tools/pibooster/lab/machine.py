@@ -10,6 +10,7 @@ from pibooster.errors import PiBoosterError
 from pibooster.lab.config import LabConfig
 
 XEN, LINUX, INITRAMFS, ROOT_IMAGE = "xen", "bzImage", "initramfs.cpio", "root.img"
+ROOT_OVERLAY = "root.qcow2"
 SERIAL_LOG, TRACE_LOG = "serial.log", "trace.log"
 
 #: Slots on bus 0. Legacy interrupt lines repeat every four, so only the two edu devices share one.
@@ -26,6 +27,7 @@ MAX_DOMUS = 4
 #: The root controller's namespaces are private copies of the image: Dom0's, one that nothing
 #: writes, and one for each DomU.
 READ_ONLY_NAMESPACE = 2
+DOM0_DRIVE = "root1"
 SCRATCH_BYTES = 1 << 30
 SCRATCH_IMAGE = "scratch.img"
 
@@ -82,8 +84,11 @@ def _device(model: str, name: str, *options: str) -> list[str]:
 
 def _devices(config: LabConfig) -> list[str]:
     args = _device("nvme", "root", "serial=root")
+    image = f"format=raw,file={ROOT_IMAGE}"
+    if config.root_overlay:
+        image = f"format=qcow2,file={ROOT_OVERLAY},backing.driver=raw,backing.file.filename={ROOT_IMAGE}"
     for nsid in range(1, READ_ONLY_NAMESPACE + MAX_DOMUS + 1):
-        args += ["-drive", f"if=none,id=root{nsid},format=raw,snapshot=on,file={ROOT_IMAGE}"]
+        args += ["-drive", f"if=none,id=root{nsid},snapshot=on,{image}"]
         args += ["-device", f"nvme-ns,bus=root,nsid={nsid},drive=root{nsid}"]
     if "nvme" in config.devices:
         args += ["-drive", f"if=none,id=scratch,format=raw,cache=unsafe,file={SCRATCH_IMAGE}"]

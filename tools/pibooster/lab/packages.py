@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Debian packages beyond the guest image's. The host fetches them, and a guest installs them as it runs."""
+"""Debian packages beyond the guest image's. The host fetches them, and one boot installs them for good."""
 
 import argparse
 import re
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pibooster.build import files
 from pibooster.build.apt import Apt
@@ -12,11 +14,14 @@ from pibooster.build.releases import xen_suite
 from pibooster.build.steps import capture
 from pibooster.console import note, progress
 from pibooster.errors import PiBoosterError
+from pibooster.lab import machine
+from pibooster.lab.config import LabConfig
 from pibooster.lab.hosttools import host_tool
 from pibooster.lab.image import COMPONENTS, guest_image
+from pibooster.lab.lab import Lab
+from pibooster.lab.qemu import Qemu
 from pibooster.paths import cache_dir
 from pibooster.resources import locked
-from pibooster.target import Target
 
 _GUEST_DIR = "/var/tmp/pibooster-packages"
 # apt has checked the dependencies. dpkg alone would stumble over the order of those that must come first.
@@ -26,7 +31,9 @@ chmod +x /usr/sbin/policy-rc.d
 export DEBIAN_FRONTEND=noninteractive
 dpkg --install --force-unsafe-io --force-depends {_GUEST_DIR}/*.deb
 rm -r {_GUEST_DIR}
+fsfreeze --freeze /  # the disk is now as if unmounted
 """
+_POLL_SECONDS = 0.1
 
 
 def _name(text: str) -> str:
@@ -47,29 +54,60 @@ def add_option(add: Callable[..., object]) -> None:
     )
 
 
-def download(names: Sequence[str], xen_release: str) -> list[Path]:
-    """Return the files that install `names` and their dependencies in a guest. They are fetched once."""
+def installed(names: Sequence[str], like: LabConfig) -> Path | None:
+    """Return a `LabConfig.root_overlay` that has `names`. It is made once, with the kernel of `like`."""
     if not names:
-        return []
-    image, wanted = guest_image(xen_release), sorted(set(names))
-    folder = cache_dir() / "packages" / files.digest(image.name, *wanted)
-    with locked(folder.parent / "lock"):
-        if not folder.exists():
-            with files.replacing(folder) as partial:
-                status = partial / "status"
+        return None
+    image, wanted = guest_image(like.xen_release), sorted(set(names))
+    overlay = cache_dir() / "packages" / f"{files.digest(image.name, *wanted)}.qcow2"
+    with locked(overlay.with_suffix(".lock")):
+        if not overlay.exists():
+            with files.replacing(overlay) as partial, TemporaryDirectory(dir=overlay.parent) as folder:
+                status = Path(folder, "status")
                 files.write(status, capture([host_tool("debugfs"), "-R", "cat /var/lib/dpkg/status", image]))
-                Apt(xen_suite(xen_release), COMPONENTS).download_missing(wanted, status, partial)
-    return sorted(folder.glob("*.deb"))
+                Apt(xen_suite(like.xen_release), COMPONENTS).download_missing(wanted, status, Path(folder))
+                partial.touch()  # it stays empty if the image has them all
+                if debs := sorted(Path(folder).glob("*.deb")):
+                    _install(debs, like, partial)
+    return overlay if overlay.stat().st_size else None
 
 
-def install(guest: Target, debs: Sequence[Path]) -> None:
-    """Install what `download` returned."""
-    if not debs:
-        return
-    note(f"Installing {', '.join(deb.name.partition('_')[0] for deb in debs)}")
-    with progress(lambda: "installing"):
+def _install(debs: Sequence[Path], like: LabConfig, overlay: Path) -> None:
+    note(f"Installing {', '.join(deb.name.partition('_')[0] for deb in debs)}, once for all boots")
+    # Without Xen, dpkg's many processes are cheaper, and nothing of a Dom0's is left on the disk.
+    lab = Lab(
+        LabConfig(
+            xen="none",
+            linux=like.linux,
+            xen_release=like.xen_release,
+            devices=(),
+            boot_timeout=like.boot_timeout,
+        )
+    )
+    with progress(lambda: "installing"), lab:
         for deb in debs:
-            guest.put(f"{_GUEST_DIR}/{deb.name}", deb.read_bytes())
-        result = guest.run(["sh", "-ec", _INSTALL], timeout=None, check=False)
-    if result.status:
-        raise PiBoosterError(f"the guest could not install the packages:\n{result.tail()}")
+            lab.dom0.put(f"{_GUEST_DIR}/{deb.name}", deb.read_bytes())
+        result = lab.dom0.run(["sh", "-ec", _INSTALL], timeout=None, check=False)
+        if result.status:
+            raise PiBoosterError(f"the guest could not install the packages:\n{result.tail()}")
+        _save_changes(lab.qemu, guest_image(like.xen_release), overlay)
+
+
+def _save_changes(qemu: Qemu, image: Path, overlay: Path) -> None:
+    """Have QEMU copy what this boot has written over `image` to an empty file, as qcow2."""
+
+    def job(command: str, arguments: dict[str, object]) -> None:
+        qemu.execute(command, **{"job-id": "save", **arguments})
+        while (state := qemu.execute("query-jobs")[0])["status"] != "concluded":
+            time.sleep(_POLL_SECONDS)
+        if "error" in state:
+            raise PiBoosterError(f"cannot save the installed packages in {overlay.parent}: {state['error']}")
+        qemu.execute("job-dismiss", id="save")
+
+    file = {"driver": "file", "filename": str(overlay)}
+    backing = {"size": image.stat().st_size, "backing-file": str(image), "backing-fmt": "raw"}
+    job("blockdev-create", {"options": {"driver": "qcow2", "file": file, **backing}})
+    qemu.execute("blockdev-add", driver="qcow2", file=file, **{"node-name": "saved"})
+    source = {"device": machine.DOM0_DRIVE, "sync": "top"}
+    job("blockdev-backup", {**source, "target": "saved", "auto-dismiss": False})
+    qemu.execute("blockdev-del", **{"node-name": "saved"})  # writes the file out, which QEMU's end would not

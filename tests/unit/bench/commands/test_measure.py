@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from pibooster.cli import main
+from pibooster.errors import PiBoosterError
+from pibooster.lab import packages
 from pibooster_bench.analysis.compare import compare
 from pibooster_bench.analysis.dataset import experiments
 from pibooster_bench.report.sections import command_answer
@@ -228,3 +230,15 @@ def test_the_sentence_claims_what_the_samples_show(stock, patched, words):
     ]
     [experiment] = experiments([Run("run", steps=tuple(steps))])
     assert words in command_answer.sentence(compare(experiment), "it")
+
+
+def test_packages_are_installed_before_the_boots_and_reach_each(tmp_path, monkeypatch, capsys):
+    asked, overlay = [], tmp_path / "jq.qcow2"
+
+    def stop(config):
+        raise PiBoosterError(f"would boot with {config.root_overlay}")
+
+    monkeypatch.setattr(packages, "installed", lambda names, _like: asked.append(names) or overlay)
+    monkeypatch.setattr("pibooster_bench.machines.lab.Lab", stop)
+    assert main(["measure", "--on", "lab", "--package", "jq", "-o", str(tmp_path / "run"), "true"]) == 1
+    assert asked == [["jq"]] and f"would boot with {overlay}" in capsys.readouterr().err
