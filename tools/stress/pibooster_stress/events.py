@@ -5,14 +5,35 @@ import json
 import time
 from typing import Any
 
+#: How long after the last line a tab gets one of its own, and when the last state is repeated.
+_TAB_SECONDS, _SILENT_SECONDS = 10, 30
 
-def print_event(event: str, elapsed: float, fields: dict[str, Any], *, as_json: bool) -> None:
-    if as_json:
-        stamp = {"event": event, "time": round(time.time(), 3), "elapsed": round(elapsed, 3)}
-        print(json.dumps(stamp | fields), flush=True)
-    elif event == "summary":
-        print(_summary(elapsed, fields), flush=True)
-    elif line := _progress(event, fields):
+
+class Printer:
+    def __init__(self, *, as_json: bool) -> None:
+        self._as_json = as_json
+        self._printed = 0.0
+        #: What a Firefox round is doing.
+        self._state = ""
+
+    def event(self, event: str, elapsed: float, fields: dict[str, Any]) -> None:
+        if self._as_json:
+            stamp = {"event": event, "time": round(time.time(), 3), "elapsed": round(elapsed, 3)}
+            print(json.dumps(stamp | fields), flush=True)
+        elif event == "summary":
+            print(_summary(elapsed, fields), flush=True)
+        elif line := _progress(event, fields):
+            self._state = line if "round" in fields else ""
+            if event != "tab" or elapsed - self._printed >= _TAB_SECONDS:
+                self._print(elapsed, line)
+
+    def waiting(self, elapsed: float) -> None:
+        """On a slow machine a start or a tab takes minutes."""
+        if self._state and elapsed - self._printed >= _SILENT_SECONDS:
+            self._print(elapsed, self._state)
+
+    def _print(self, elapsed: float, line: str) -> None:
+        self._printed = elapsed
         print(f"{elapsed:8.1f} s  {line}", flush=True)
 
 
@@ -28,6 +49,8 @@ def _progress(event: str, fields: dict[str, Any]) -> str | None:
             return f"round {fields['round']}: starting Firefox"
         case "browser_ready":
             return f"round {fields['round']}: Firefox {fields['version']} is up, opening tabs"
+        case "tab":
+            return f"round {fields['round']}: tab {fields['tab']} has loaded"
         case "round_end":
             return (
                 f"round {fields['round']}: closed after {fields['tabs']} tabs, "

@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 
 from pibooster_stress.census import Census, adopt_orphans
-from pibooster_stress.events import print_event
+from pibooster_stress.events import Printer
 from pibooster_stress.memory import MemoryMeter
 
 _LONGEST_WAIT_SECONDS = 1.0
@@ -46,7 +46,7 @@ class StressRun:
     def __init__(self, duration: float | None, *, as_json: bool) -> None:
         self.census = Census()
         self.memory = MemoryMeter()
-        self._as_json = as_json
+        self._printer = Printer(as_json=as_json)
         self._signal = 0
         self._wakeup, self._wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._start = time.monotonic()
@@ -59,7 +59,7 @@ class StressRun:
         return self._duration - self.elapsed()
 
     def emit(self, event: str, **fields: object) -> None:
-        print_event(event, self.elapsed(), fields, as_json=self._as_json)
+        self._printer.event(event, self.elapsed(), fields)
 
     def wait(self, seconds: float = math.inf, descriptor: int | None = None) -> bool:
         """Wait, for a second at most, and return whether `descriptor` is readable."""
@@ -67,6 +67,7 @@ class StressRun:
         readable, _, _ = select.select(watched, [], [], max(0, min(seconds, _LONGEST_WAIT_SECONDS)))
         if self._signal:
             raise Interrupted
+        self._printer.waiting(self.elapsed())
         return descriptor in readable
 
     def execute(self, load: StressLoad) -> int:
