@@ -18,6 +18,7 @@ from pibooster_bench.commands.outputs import save_plot
 from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.results import Group, Kind
 from pibooster_bench.results.folder import RUNS_DIR, RunWriter, load_run, new_run_path
+from pibooster_bench.running.forecast import in_words, side_by_side_seconds
 from pibooster_bench.running.plan import plan_for
 from pibooster_bench.running.runner import Runner
 from pibooster_bench.suites import side_by_side
@@ -50,6 +51,8 @@ def _run(args: argparse.Namespace) -> int:
     folder = args.output or new_run_path(RUNS_DIR, side_by_side.NAME)
     machine = LabMachine(xen_release=args.xen_release)
     with RunWriter.create(folder, profile=side_by_side.NAME) as writer:
+        duration = in_words(side_by_side_seconds(args.rounds, args.tabs))
+        note(f"This takes roughly {duration} on two idle cores, once Xen and Linux are built")
         for suite in side_by_side.suites(args.rounds, args.tabs):
             note(f"Stock and patched side by side: {suite.summary}")
             plan, catalog = plan_for(suite, machine), {suite.name: suite}

@@ -12,12 +12,14 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TypeVar
 
+from pibooster.console import progress
 from pibooster.errors import PiBoosterError
 from pibooster_bench.machines.load import Stress, stress
 from pibooster_bench.machines.system import Boot, Provider, System
 from pibooster_bench.results import Sample, Setup, StepKey
 from pibooster_bench.results.folder import RunWriter
 from pibooster_bench.results.groups import GROUPS, RELAXED, Cache, iommu_mode
+from pibooster_bench.running.forecast import Forecast
 from pibooster_bench.running.plan import Plan
 from pibooster_bench.suite import Context, Load, Suite
 
@@ -57,6 +59,7 @@ class Runner:
 
     With `side_by_side`, the groups of a repeat run at once, each on a system of its own.
     With `stop_at_failure`, a step that fails ends the pass with its error.
+    With a `forecast`, a step in progress shows the time left.
     """
 
     def __init__(
@@ -69,6 +72,7 @@ class Runner:
         *,
         side_by_side: bool = False,
         stop_at_failure: bool = False,
+        forecast: Forecast | None = None,
     ) -> None:
         self._plan = plan
         self._catalog = catalog
@@ -77,6 +81,7 @@ class Runner:
         self._say = say
         self._side_by_side = side_by_side
         self._stop_at_failure = stop_at_failure
+        self._forecast = forecast
         self._lock = threading.Lock()  # for the writer, and the count of steps
         self._begun: set[StepKey] = set(filter(writer.is_done, plan.steps))
 
@@ -113,12 +118,16 @@ class Runner:
         reason = self._machine.refuses(boot, self._catalog[key.suite].uses)
         if reason:
             self._say(f"{key.label}: skipped: {reason}")
+            if self._forecast:
+                self._forecast.dropped(key)
         return not reason
 
     def _record_failure(self, error: _StepError) -> None:
         for key in error.keys:
             self._writer.add_failure(key, str(error))
             error.lane.pending.remove(key)
+            if self._forecast:
+                self._forecast.dropped(key)
             if self._stop_at_failure:
                 raise PiBoosterError(f"{key.label}: {error}") from error
             self._say(f"{key.label}: FAILED: {error}")
@@ -164,13 +173,22 @@ class Runner:
             load: Stress | None = None
             for key in list(lane.pending):
                 suite = self._catalog[key.suite]
-                with _blaming(lane, key):
+                with _blaming(lane, key), self._showing_time_left(key):
                     if suite.load is not Load.BUSY:
                         _set_cache(system, key, loaded=suite.load is Load.NONE)
                     elif load is None:
                         load = background.enter_context(self._ending_gently(self._busy_state(system, key)))
                     self._step(system, key, load, meet)
                 lane.pending.remove(key)
+
+    @contextlib.contextmanager
+    def _showing_time_left(self, key: StepKey) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if forecast := self._forecast:
+                stack.enter_context(progress(lambda: f"{key.suite}; left in all: {forecast.text}"))
+            yield
+        if forecast:
+            forecast.ended(key)
 
     @contextlib.contextmanager
     def _busy_state(self, system: System, key: StepKey) -> Iterator[Stress | None]:

@@ -19,8 +19,10 @@ from pibooster_bench.machines.host import HostMachine, HostOptions
 from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.machines.load import BUSY_STATES
 from pibooster_bench.machines.system import Provider
+from pibooster_bench.results import StepKey
 from pibooster_bench.results.folder import RUNS_DIR, RunWriter, new_run_path
 from pibooster_bench.results.groups import DOMAINS, GROUPS, SCENARIOS
+from pibooster_bench.running.forecast import Forecast
 from pibooster_bench.running.plan import BUSY, Plan, Selection, all_settings, make_plan
 from pibooster_bench.running.runner import Runner
 from pibooster_bench.suite import PROFILES
@@ -76,7 +78,11 @@ def register(parser: argparse.ArgumentParser) -> None:
         help="change a setting; `all` stands for every suite that has it",
     )
     add("--list", action="store_true", help="show the suites and their settings, and stop")
-    add("--dry-run", action="store_true", help="show the boots and their steps in order, and stop")
+    add(
+        "--dry-run",
+        action="store_true",
+        help="show the boots, their steps and the time that they take, and stop",
+    )
 
     add = parser.add_argument_group("where the results go").add_mutually_exclusive_group().add_argument
     options.add_output_option(add)
@@ -162,6 +168,8 @@ def _run(args: argparse.Namespace) -> int:
         for boot, keys in plan.boots(CATALOG):
             suites = " ".join(key.suite for key in keys)
             print(f"repeat {keys[0].repeat + 1}, {boot.group}, {boot.domain}, {boot.scenario}: {suites}")
+        sys.stdout.flush()
+        _forecast(plan, machine, lambda _: False)
         return 0
     path = args.output or new_run_path(RUNS_DIR, selection.profile)
     with (
@@ -187,12 +195,21 @@ def _resume(args: argparse.Namespace) -> int:
             return _carry_out(plan, machine, writer)
 
 
+def _forecast(plan: Plan, machine: Provider, is_done: Callable[[StepKey], bool]) -> Forecast:
+    lab = isinstance(machine, LabMachine)
+    forecast = Forecast(plan, CATALOG, is_done, lab=lab)
+    if not all(map(is_done, plan.steps)):
+        _say(f"This takes {forecast.text}{', once Xen and Linux are built' * lab}")
+    return forecast
+
+
 def _carry_out(plan: Plan, machine: Provider, writer: RunWriter) -> int:
     path = shlex.quote(str(writer.path))
     resume = f"`pibooster bench run --resume {path}`"
     _say(f"Results go to {writer.path}")
+    forecast = _forecast(plan, machine, writer.is_done)
     try:
-        unfinished = Runner(plan, CATALOG, machine, writer, _say).run()
+        unfinished = Runner(plan, CATALOG, machine, writer, _say, forecast=forecast).run()
     except (KeyboardInterrupt, SystemExit, PiBoosterError):
         _say(f"The finished steps are kept; {resume} does the rest")
         raise

@@ -13,9 +13,10 @@ from pibooster.target import Result
 from pibooster_bench.commands.run import PLOT
 from pibooster_bench.machines.lab import LabMachine
 from pibooster_bench.results.folder import load_run
+from pibooster_bench.suites import side_by_side
 from pibooster_bench.suites.macro import lmbench
 
-from tests.unit.bench.fake_bench import Clock, FakeTarget, system_of
+from tests.unit.bench.fake_bench import Clock, FakeJob, FakeTarget, system_of
 
 
 class FakeLab:
@@ -106,3 +107,32 @@ def test_a_failure_stops_both_machines_and_keeps_what_was_measured(tmp_path, mon
 def test_a_warning_in_a_log_fails_the_job(tmp_path, monkeypatch):
     monkeypatch.setattr(FakeLab, "log_problems", lambda _lab: ["WARNING: CPU: 0"])
     assert main(["run", "--output", str(tmp_path)]) == 1
+
+
+def test_it_says_how_long_it_takes_and_how_far_each_firefox_is(tmp_path, monkeypatch, capsys):
+    shown, answer = [], FakeLab.answer
+    both = threading.Barrier(2)
+
+    def progress(state):
+        shown.append(state)
+        return contextlib.nullcontext()
+
+    def browse(lab, argv):
+        last = "starting Firefox" if lab.boot.group == "baseline" else "tab 2 has loaded"
+        lines = f"  1.0 s  round 1: an earlier line\n  9.0 s  round 1: {last}\n"
+        return Result(0, lines, "") if "firefox" in argv else answer(lab, argv)
+
+    def wait(job, timeout=None):
+        if job.result.stdout.endswith(("Firefox\n", "loaded\n")):
+            both.wait(60)
+            states.append(shown[-1]())
+            both.wait(60)
+        return job.result
+
+    states = []
+    monkeypatch.setattr(side_by_side, "progress", progress)
+    monkeypatch.setattr(FakeLab, "answer", browse)
+    monkeypatch.setattr(FakeJob, "wait", wait)
+    assert main(["run", "--rounds", "1", "--output", str(tmp_path)]) == 0
+    assert states == ["Firefox 1; stock: starting Firefox; patched: tab 2 has loaded"] * 2
+    assert "This takes roughly 11 minutes on two idle cores" in capsys.readouterr().err
