@@ -67,6 +67,9 @@ def read(text: Text) -> Imported:
     skipped = len(every) - len(figures)
     read = {figure.line for figure in every}
     unread = {number: line for number, line in enumerate(lines, 1) if line and number not in read}
+    rows = [number for number, line in unread.items() if _PAIR.fullmatch(line)]
+    for number in rows:
+        del unread[number]
     warnings = list(_damaged_lines(unread))
     if not figures:
         raise _why_nothing(lines, warnings, whole_run=bool(version))
@@ -75,7 +78,6 @@ def read(text: Text) -> Imported:
         if figures[-1].line == len(lines) and _may_be_cut(lines[-1]):
             warnings.append(f"line {len(lines)} may have lost digits; left out")
             figures.pop()
-    rows = [number for number, line in unread.items() if _PAIR.fullmatch(line)]
     if version:
         skipped += len(rows)
     else:

@@ -21,7 +21,8 @@ _TWO_COLUMNS = re.compile(
 _FIGURE_AND_UNIT = re.compile(
     r"\d\s*(?:(?:micro|nano|milli)sec|[uµμnm]s(?:ecs?)?\b|[KMG]i?B/s)", re.IGNORECASE
 )
-_WIDE_ROW = re.compile(rf"{_NUMBER}(?:[\s/|;]+{_NUMBER}){{2,}}$")
+#: A table's row with a further column, or with something beside it.
+_ODD_ROW = re.compile(rf"{_NUMBER}(?:[\s/|;]+{_NUMBER}){{2,}}$|[-+*#|\s]*{_NUMBER}[\s/|;]+\d+[.,]\d+(?!\S)")
 #: How lmbench's labels begin. What stands before one, such as a bullet or a host's name, is not part of it.
 _LABEL = re.compile(
     r"(?<![A-Za-z/])(?:(?:Static )?Process fork|Procedure call|Protection fault|Pagefaults on |Select on \d"
@@ -99,6 +100,6 @@ def is_named(line: str) -> bool:
 
 def looks_like_a_result(line: str) -> bool:
     label = _LABEL.search(line, 0, LONGEST)
-    if (label and re.search(r":|\s\d", line[label.end() : LONGEST])) or _WIDE_ROW.match(line, 0, LONGEST):
+    if (label and re.search(r":|\s\d", line[label.end() : LONGEST])) or _ODD_ROW.match(line, 0, LONGEST):
         return True
     return not line.startswith("[") and bool(_FIGURE_AND_UNIT.search(line))  # a run's header is in brackets

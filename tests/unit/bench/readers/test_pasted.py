@@ -100,6 +100,8 @@ def test_spacing_and_remarks_change_nothing(line):
         "9.5000 microseconds",
         "My own test: 9.5 / 4.5 microseconds",
         "0.524288 14 12",
+        "| 2 5.25",
+        "2 5.25 (after)",
     ],
 )
 def test_a_line_that_cannot_be_read_is_named(line):
