@@ -101,6 +101,10 @@ class Builder(abc.ABC):
     def compile(self, tree: Path, options: dict[str, str], source: sources.Source) -> dict[str, Path]:
         """Configure and build `tree`. Return the files to publish, by their published names."""
 
+    def lab_patches(self, source: sources.Source) -> list[Patch]:
+        """What this source needs only in order to run under QEMU. Every variant gets it."""
+        return []
+
     def make(self, verb: str, source: sources.Source, folder: Path, *arguments: str) -> None:
         run_step(
             f"{verb} {sources.NAMES[self.project]} {source.version} ({self.variant})",
@@ -110,10 +114,10 @@ class Builder(abc.ABC):
             env=make_environment(self.environment(source)),
         )
 
-    def build(self, extra_patches: Sequence[Path] = ()) -> Published:
+    def build(self, extra_patches: Sequence[Path] = (), *, for_lab: bool = True) -> Published:
         extras = [Patch.read(Path(path)) for path in extra_patches]
         suffix = f"+{files.digest(*(patch.path.name for patch in extras))[:8]}" if extras else ""
-        shelf = cache_dir() / "builds" / f"{self.name}{suffix}"
+        shelf = cache_dir() / "builds" / f"{self.name}{suffix}{'' if for_lab else '+host'}"
         if not may_build():
             if not (shelf / "current").is_dir():
                 raise PiBoosterError(f"{shelf.name} has not been built; unset PIBOOSTER_NO_BUILD to build it")
@@ -125,7 +129,8 @@ class Builder(abc.ABC):
         source = sources.get(self.project, self.release, self.user_tree)
         base_key = files.digest(source.key, toolchain())
         settings = kconfig.render(options) + json.dumps(self.environment(source))
-        tree_key = files.digest(base_key, series.patch_hash(patches), settings)
+        usual = [*patches, *self.lab_patches(source)]
+        tree_key = files.digest(base_key, series.patch_hash(usual), settings)
         folder = shelf / files.digest(tree_key, series.patch_hash(extras))
         record = self._record(source, [*patches, *extras])
 
@@ -142,13 +147,13 @@ class Builder(abc.ABC):
                     tree.reset(base_key)
                 # Extra patches borrow the variant's tree: only what they touch is compiled again.
                 try:
-                    tree.apply([*patches, *extras])
+                    tree.apply([*(usual if for_lab else patches), *extras])
                 except series.MisfitError as error:
                     raise PiBoosterError(f"{error}\n{self._misfit_advice(source)}") from None
                 outputs = self.compile(tree.path, options, source)
                 if not folder.is_dir():
                     self._publish(folder, outputs, record)
-                tree.apply(patches)
+                tree.apply(usual)
                 files.write(finished, tree_key)
             # The key leaves out the patches' names, which follow their subjects.
             if files.read_if_present(folder / "build.json") != record:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from pibooster.build import kconfig, releases
+from pibooster.build import files, kconfig, releases
 from pibooster.build.builder import CCACHE, Builder, missing_fixes
+from pibooster.build.series import Patch
 from pibooster.build.sources import Source
 
 
@@ -53,6 +54,11 @@ class XenBuilder(Builder):
             "DEB_VERSION": f"{source.version}+pibooster.{self.variant}",
         }
 
+    def lab_patches(self, source: Source) -> list[Patch]:
+        svm = files.read_if_present(source.path / "xen/arch/x86/hvm/svm/svm.c")
+        lacks_it = svm and "vmcb_get_cr2" not in svm
+        return [Patch.read(kconfig.CONFIGS / "xen-read-cr2.patch")] if lacks_it else []
+
     def gib_needed(self) -> float:
         return 0.3
 
@@ -72,15 +78,16 @@ def xen(
     extra_patches: Sequence[Path] = (),
     *,
     source: Path | None = None,
+    for_lab: bool = True,
 ) -> XenBuild:
     """Xen, built if the cache has no build from the same inputs.
 
     The variants are stock, counters and cache (that part of the series, with what it needs), patched, and
     debug (patched, with assertions). `extra_patches` go on top, for tests. `source` is a tree to use instead
-    of Debian's.
+    of Debian's. Without `for_lab`, it lacks the patch that PVH and HVM domains need under QEMU.
     """
     releases.xen_suite(release)
-    built = XenBuilder(variant, release, source).build(extra_patches)
+    built = XenBuilder(variant, release, source).build(extra_patches, for_lab=for_lab)
     efi = built.folder / "xen.efi"
     return XenBuild(
         image=built.folder / "xen",

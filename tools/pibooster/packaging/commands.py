@@ -88,7 +88,9 @@ def _check(args: argparse.Namespace, parts: list[str]) -> None:
 
 
 def _add_xen(source: SourcePackage, release: str, tree: Path | None) -> None:
-    patched, counters = (build.xen(variant, release, source=tree) for variant in ("patched", "counters"))
+    patched, counters = (
+        build.xen(variant, release, source=tree, for_lab=False) for variant in ("patched", "counters")
+    )
     if tree:
         version = freshness.tree_version(tree)
         patched = dataclasses.replace(patched, version=version, newest_version=version)

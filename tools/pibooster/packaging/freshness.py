@@ -45,7 +45,7 @@ def _of_debian(project: str, release: str) -> tuple[str, list[str]]:
     if build.may_build():
         found = sources.refresh(project, release)
     else:
-        found = build.xen("patched", release) if project == "xen" else build.linux("patched")
+        found = build.xen("patched", release, for_lab=False) if project == "xen" else build.linux("patched")
     return found.version, [found.newest_version]
 
 
