@@ -76,7 +76,7 @@ def beside_the_paper(data: Data) -> Iterator[Block]:
     sources = list({id(line.source): line.source for line in lines}.values())
     # An imported file doesn't say which patches ran.
     own = not all(is_imported(step) for source in sources for step in source.experiment.steps)
-    whole = "whole series" if own else "ratio"
+    whole = own and all(subject(source) in PIBOOSTER for source in sources)
     yield Paragraph(
         f"Zhang and Cheng's paper (arXiv 1910.09277) used {paper.PLATFORM}. The machines differ, so compare "
         "the ratios. Its PiBooster is the cache alone; this project's whole series also has the fast paths."
@@ -86,7 +86,7 @@ def beside_the_paper(data: Data) -> Iterator[Block]:
         "here, cache alone": {
             line.label: cost for line in lines if (cost := line.ours.cost(line.cache_alone))
         },
-        "here, whole series" if own else "here": {
+        "here, whole series" if whole else "here": {
             line.label: cost for line in lines if (cost := line.ours.cost(line.ours.ratio))
         },
     }
@@ -105,7 +105,12 @@ def beside_the_paper(data: Data) -> Iterator[Block]:
         caption = "The table's ratios, with throughputs and scores inverted."
         yield Figure("beside the paper", caption, [panel], where)
     header = (
-        *("Measure", "Paper: cache alone", "Here: cache alone", f"Here: {whole}"),
+        *(
+            "Measure",
+            "Paper: cache alone",
+            "Here: cache alone",
+            "Here: whole series" if whole else "Here: ratio",
+        ),
         *("Paper: baseline", "Paper: PiBooster", "Paper: unit"),
         *(f"Here: {old}", f"Here: {new}", "Here: unit"),
     )

@@ -281,6 +281,12 @@ def test_the_report_has_one_figure_for_the_cache_alone(recorded):
         assert 100 * (1 - beside[f"lmbench {operation}"]) == pytest.approx(share.value)
 
 
+def test_another_group_is_not_called_the_whole_series():
+    sides = (("baseline", 400), ("xen-only", 390))
+    steps = [step("lmbench", group, noisy("fork+exit", cost, "us", Kind.WALL_TIME)) for group, cost in sides]
+    assert blocks(steps, Table)[0].header[3] == "Here: ratio"
+
+
 def test_a_commands_chart_is_shown_once():
     assert list(figures([command("baseline", 1000), command("patched", 10)])) == ["headline"]
 
@@ -308,7 +314,10 @@ def two_runs(tmp_path):
 @pytest.mark.parametrize("names", [("", ""), ("a=", "b=")], ids=["plain", "named"])
 def test_each_command_gets_its_own_section(tmp_path, two_runs, names):
     runs = two_runs("command=make warmups=1", "command='git gc' copy=it's warmups=1")
-    summary = report(*map("{}{}".format, names, runs), output=tmp_path / "out")["report.md"]
+    files = report(*map("{}{}".format, names, runs), "--csv", output=tmp_path / "out")
+    commands = [line.rpartition(",")[2] for line in files["tables/measures.csv"].splitlines()]
+    assert commands == ['"command"', *['"make"'] * 2, *['"git gc"'] * 2]
+    summary = files["report.md"]
     first, make, git = summary.split("\n### ")
     assert "“make” causes 90 % fewer IOTLB flushes (5 against 50)." in first
     assert "“git gc” causes 90 % fewer IOTLB flushes (50 against 500)." in first
