@@ -21,6 +21,8 @@ ADDRESSES = {"bridged": "10.77.0.200", "routed": "10.78.0.200"}
 
 class Queue(NamedTuple):
     dropped: int
+    #: Times that a packet had to wait.
+    held: int
     packets: int
     bytes: int
 
@@ -77,11 +79,4 @@ class Link:
 
     def queue(self) -> Queue:
         (bucket,) = json.loads(self.dom0.run(["tc", "-s", "-j", "qdisc", "show", "dev", NEAR]).stdout)
-        return Queue(bucket["drops"], bucket["qlen"], bucket["backlog"])
-
-    def longest_queue(self, job: Job) -> int:
-        """Return the most bytes seen waiting while `job` ran. Over the link's rate, that is the delay."""
-        longest = 0
-        while job.running():
-            longest = max(longest, self.queue().bytes)
-        return longest
+        return Queue(bucket["drops"], bucket["overlimits"], bucket["qlen"], bucket["backlog"])

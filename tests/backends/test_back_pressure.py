@@ -16,12 +16,14 @@ from tests.support.life import PATIENCE
 from tests.support.waiting import wait_until
 
 slow = pytest.mark.slow
-RATE = "2mbit"
-#: Room for what a socket with the default buffer has in flight, but not for twice as much.
-UDP_LIMIT = 220_000
-#: Room for what TCP Small Queues lets through, but not for a window that grows unchecked.
-TCP_LIMIT = 60_000
+RATE = "1mbit"
+#: Room for what a blocking socket, or TCP Small Queues, has in flight, but not for much more.
+LIMITS = {"udp": 220_000, "tcp": 60_000}
+#: Stock copies a packet before it routes it, and answers at once. Then only room for all prevents loss.
+ROOMY = 8 << 20
 RING = 256
+#: The bucket lets a datagram through now and then while a queue is being read.
+SLACK = 6 * 1442
 ROUTES = ["bridged", pytest.param("routed", marks=slow)]
 
 
@@ -30,7 +32,6 @@ class Seen(NamedTuple):
     lost: int
     neighbour_lost: int
     dropped: int
-    longest_queue: int
 
 
 class Network:
@@ -41,37 +42,38 @@ class Network:
         self.sender, self.neighbour = (Link.join(start_guest(self.lab)) for _ in range(2))
         self.link = Link(self.lab)
 
-    def _beside_the_neighbour(self, route: str, limit: int, command: list[str]) -> tuple[str, Seen]:
-        self.link.shape(RATE, limit)
-        dropped = self.link.queue().dropped
-        probes = slow_link.start(self.neighbour, "send", ADDRESSES[route], 40, 100_000)
-        job = self.sender.start(command)
-        longest = self.link.longest_queue(job)
-        result = job.wait()
-        assert result.status == 0, result.tail()
-        return result.stdout, Seen(0, lost(probes), self.link.queue().dropped - dropped, longest)
+    def send(self, protocol: str, route: str) -> Seen:
+        self.link.shape(RATE, LIMITS[protocol] if route == "bridged" else ROOMY)
+        before, resent = self.link.queue(), retransmits(self.sender)
+        probes = slow_link.start(self.neighbour, "send", ADDRESSES[route], 30, 100_000)
+        if protocol == "udp":
+            missing = lost(slow_link.start(self.sender, "send", ADDRESSES[route], 400, 0))
+        else:
+            traffic.send(self.sender, ADDRESSES[route], 1)
+            missing = retransmits(self.sender) - resent
+        neighbour_lost, after = lost(probes), self.link.queue()
+        assert after.held > before.held, "the link was never the bottleneck"
+        return Seen(missing, neighbour_lost, after.dropped - before.dropped)
 
-    def udp(self, route: str) -> Seen:
-        command = [PROGRAM, "send", ADDRESSES[route], "800", "0"]
-        output, seen = self._beside_the_neighbour(route, UDP_LIMIT, command)
-        return seen._replace(lost=int(output.split()[-1]))
+    def longest_queue(self, route: str) -> int:
+        """Return the bytes that a blocking sender gets into a link that has nearly stopped.
 
-    def tcp(self, route: str) -> Seen:
-        before = retransmits(self.sender)
-        command = [traffic.TRAFFIC, "send", ADDRESSES[route], "1", "1"]
-        _, seen = self._beside_the_neighbour(route, TCP_LIMIT, command)
-        return seen._replace(lost=retransmits(self.sender) - before)
+        Over a link's rate, that is the delay which the sender causes everybody.
+        """
+        self.link.shape("8kbit", ROOMY)
+        job = self.sender.start([PROGRAM, "blindly", ADDRESSES[route], "200"])
+        sleeps = "grep -qs sock_alloc_send /proc/$(pidof slow_link)/wchan"
+        wait_until("it blocks", lambda: not job.running() or not self.sender.run(sleeps, check=False).status)
+        queue = self.link.queue().bytes
+        self.link.shape("100mbit", ROOMY)
+        assert job.wait(PATIENCE).status == 0
+        wait_until("the link is idle", lambda: not self.link.queue().packets)
+        return queue
 
 
 def retransmits(guest: Domain) -> int:
     """Those that follow a loss. A busy host also causes timeouts and probes, with nothing lost."""
     return int(re.findall(r" (\d+)", guest.run("nstat -asz TcpExtTCPFastRetrans").stdout)[0])
-
-
-def assert_no_worse(copied: Seen, mapped: Seen) -> None:
-    print(f"copied: {copied}\nmapped: {mapped}")
-    assert (copied.lost, copied.neighbour_lost, copied.dropped) == (0, 0, 0)
-    assert 0 < copied.longest_queue <= mapped.longest_queue * 1.25 + 16_000
 
 
 @pytest.fixture(scope="class")
@@ -82,13 +84,16 @@ def network(class_boot) -> Network:
 class TestCopying:
     @pytest.mark.parametrize("route", ROUTES)
     @pytest.mark.parametrize("protocol", ["udp", pytest.param("tcp", marks=slow)])
-    def test_nothing_is_lost_or_delayed_or_flushed(self, network: Network, protocol: str, route: str) -> None:
-        lab, measure = network.lab, getattr(network, protocol)
-        with tuned(lab, tx_copy=0):
-            mapped = measure(route)
-        flushes = lab.dom0.counters()["xen.total.cause-grant"]
-        assert_no_worse(measure(route), mapped)
-        assert lab.dom0.counters()["xen.total.cause-grant"] == flushes
+    def test_nothing_is_lost_and_nothing_flushed(self, network: Network, protocol: str, route: str) -> None:
+        flushes = network.lab.dom0.counters()["xen.total.cause-grant"]
+        assert network.send(protocol, route) == Seen(0, 0, 0)
+        assert network.lab.dom0.counters()["xen.total.cause-grant"] == flushes
+
+    @pytest.mark.parametrize("route", ROUTES)
+    def test_the_queue_is_no_longer_than_with_mapping(self, network: Network, route: str) -> None:
+        with tuned(network.lab, tx_copy=0):
+            mapped = network.longest_queue(route)
+        assert 0 < network.longest_queue(route) <= mapped + SLACK
 
     def test_sockets_that_nobody_reads_do_not_stall_the_guest(self, network: Network) -> None:
         lab, guest = network.lab, network.sender
@@ -116,7 +121,7 @@ class TestCopying:
     ) -> None:
         """The guest's ring is full meanwhile, so only Dom0 is asked anything."""
         lab, link, guest = network.lab, network.link, network.sender
-        link.shape("8kbit", 8 << 20)
+        link.shape("8kbit", ROOMY)
         with tuned(lab, tx_copy_pages=limit):
             before = netback_count(lab, guest, "tx_copy_sent")
             job = guest.start([PROGRAM, "send", ADDRESSES["bridged"], str(3 * RING), "0", str(16 << 20)])
@@ -124,14 +129,14 @@ class TestCopying:
             assert max(link.queue().packets for _ in range(30)) <= RING
             # The bucket lets a burst through, and then a packet every second or two.
             assert netback_count(lab, guest, "tx_copy_sent") - before <= most_copied + 40
-            link.shape(RATE, 8 << 20)
+            link.shape(RATE, ROOMY)
             assert lost(job) == 0
 
     @slow
     def test_unbinding_waits_for_the_packets_on_the_link(self, network: Network) -> None:
         lab, guest = network.lab, network.sender
-        network.link.shape(RATE, UDP_LIMIT)
-        job = slow_link.start(guest, "send", ADDRESSES["bridged"], 1500, 0)
+        network.link.shape(RATE, LIMITS["udp"])
+        job = slow_link.start(guest, "send", ADDRESSES["bridged"], 600, 0)
         wait_until("packets wait", lambda: network.link.queue().packets > 20)
         lab.dom0.run(
             f"""set -e
@@ -142,16 +147,21 @@ class TestCopying:
         )
         # A slot that was never answered would keep the sender blocked.
         lost(job)
-        assert network.udp("bridged").lost == 0
+        assert network.send("udp", "bridged").lost == 0
 
 
 @slow
-def test_beside_a_stock_dom0(boot, record_property) -> None:
-    seen = {}
+def test_beside_a_stock_dom0(boot) -> None:
+    """The yardstick of the tests above holds: stock loses nothing there, and queues as much."""
+    queues = {}
     for linux in ("stock", "patched"):
         network = Network(boot, linux)
-        seen[linux] = [measure(route) for measure in (network.udp, network.tcp) for route in ADDRESSES]
+        for route in ADDRESSES:
+            assert [network.send(protocol, route) for protocol in LIMITS] == [Seen(0, 0, 0)] * 2, (
+                linux,
+                route,
+            )
+            queues[linux, route] = network.longest_queue(route)
         network.lab.close()
-    record_property("seen", seen)
-    for copied, mapped in zip(seen["patched"], seen["stock"], strict=True):
-        assert_no_worse(copied, mapped)
+    print(queues)
+    assert all(abs(queues["patched", route] - queues["stock", route]) <= SLACK for route in ADDRESSES), queues

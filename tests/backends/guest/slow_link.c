@@ -97,7 +97,7 @@ static uint32_t ask(int fd)
 	uint32_t seen;
 
 	do {
-		if (send(fd, "?", 1, 0) < 0)
+		if (sendto(fd, "?", 1, 0, &address, sizeof(address)) < 0)
 			err(2, "asking");
 	} while (!poll(&answer, 1, 2000));
 
@@ -120,9 +120,8 @@ int main(int argc, char **argv)
 	if (argc < 4 + asks || !inet_aton(argv[2], &address.sin_addr))
 		errx(2, "usage: slow_link count | deaf [TAP] | send|blindly ADDRESS COUNT ...");
 
+	/* Not connected: the far end answers from either of its addresses. */
 	fd = open_socket(AF_INET, SOCK_DGRAM, 0, SO_SNDBUFFORCE, argc > 5 ? atoi(argv[5]) : 0);
-	if (connect(fd, &address, sizeof(address)))
-		err(2, "connect");
 
 	/* This also fills the neighbour tables, whose queues drop packets. */
 	if (asks) {
@@ -132,7 +131,7 @@ int main(int argc, char **argv)
 
 	total = atoi(argv[3]);
 	for (uint32_t i = 0; i < total; i++) {
-		if (send(fd, datagram, sizeof(datagram), 0) < 0)
+		if (sendto(fd, datagram, sizeof(datagram), 0, &address, sizeof(address)) < 0)
 			err(2, "send");
 		if (asks && atoi(argv[4]))
 			usleep(atoi(argv[4]));
