@@ -18,8 +18,9 @@ GUEST_MB = 128
 KILLED = 128 + signal.SIGKILL
 #: In Dom0: the file behind a movable guest's virtual disk, and its loop device.
 DISK_FILE, DISK_LOOP = f"{WORK}/disk", "/dev/loop0"
-#: Linux's xen_arch_suspend(), which the patches don't touch, shuts down the other vCPUs' timers while they
-#: still run. One that goes idle just then warns, once and harmlessly.
+#: Stock Linux shuts down the vCPUs' timers in xen_arch_suspend(), while they still run. One that goes idle
+#: with nothing to wait for, before they are resumed, tries to stop its timer again, and warns once.
+#: tests/cache/test_suspend_warning.py shows it on stock.
 SUSPEND_WARNING = r"WARNING: .* at kernel/time/clockevents\.c:\d+ clockevents_switch_state"
 
 
