@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.cache import mistakes
 from tests.support import life_events as events
-from tests.support.life import MACHINE, PAGE_KB, WORK, Subject, busy
+from tests.support.life import MACHINE, PAGE_KB, PATIENCE, WORK, Subject, busy
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
@@ -18,6 +19,9 @@ MEMORY = "/sys/devices/system/memory"
 KPF_MARKED = 1 << 42  # KPF_ARCH_3
 OFFLINER = f"{WORK}/life_offline"
 FULL = 2048
+TABLES = 1536
+#: Exit statuses of life_offline.c.
+REFUSED, STUCK = 1, 3
 
 
 class Block:
@@ -70,26 +74,27 @@ def test_movable_memory_is_never_cached(guest):
         load.assert_saving()
 
 
-def test_a_block_that_holds_cached_pages_goes_offline(boot):
-    """The load is left out until the block is gone: its own tables in there would rightly pin it.
-
-    So would any other kernel allocation, a new slab for the cache's xarray included. Hence the few
-    tables, and the further attempts. A cache that held on to its pages would fail them all.
-    """
-    lab = boot(**MACHINE)
-    for _ in range(6):
-        guest = events.start_guest(lab)
-        guest.install(OFFLINER, Path(__file__).with_name("guest"))
-        guest.fill_cache(FULL // 2)
-        guest.set_cache("cached_pages", 0)
-        block = Block(guest)
-        result = guest.target.run(f"{OFFLINER} {block.number} {block.pages} {block.full_kb} 192", check=False)
-        assert result.status in (0, 1), result.tail()
-        if result.status == 0:
-            break
-        guest.target.destroy()
-    assert result.status == 0, "the block stayed online"
+def offline_a_cached_block(guest: Subject, seconds: float) -> None:
+    """No load runs meanwhile: its own tables in the block would rightly pin it."""
+    guest.install(OFFLINER, Path(__file__).with_name("guest"))
+    guest.set_cache("max_pages", FULL)
+    block = Block(guest)
+    arguments = (block.number, block.pages, block.full_kb, TABLES, int(seconds))
+    result = guest.target.run([OFFLINER, *map(str, arguments)], timeout=2 * PATIENCE, check=False)
+    assert result.status in (0, REFUSED, STUCK), result.tail()
+    assert int(result.stdout) > TABLES // 2, "the block held too few cached pages"
+    assert result.status != STUCK, "offlining waits for cached pages"
+    assert result.status != REFUSED, f"a page pins the block:\n{guest.target.kernel_log()[-2000:]}"
     assert guest.read(block.state) == "offline"
-    assert int(result.stdout) > 0, "the block held no cached page"
+
+
+def test_a_block_that_holds_cached_pages_goes_offline(guest):
+    offline_a_cached_block(guest, PATIENCE)
     with busy(guest) as load:
         load.assert_saving()
+
+
+def test_control_a_cache_that_ignores_offlining_keeps_the_block(boot):
+    guest = events.start_guest(boot(**MACHINE), **mistakes.guest_with("ignore_offlining"))
+    with pytest.raises(AssertionError, match="offlining waits for cached pages"):
+        offline_a_cached_block(guest, 20)

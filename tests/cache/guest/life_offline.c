@@ -1,20 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * Bring a block of memory online for the kernel, fill the cache from it, and
- * take it offline again: life_offline BLOCK PAGES_PER_BLOCK FULL_KB TABLES
+ * take it offline again:
+ *
+ *     life_offline BLOCK PAGES_PER_BLOCK FULL_KB TABLES SECONDS
  *
  * FULL_KB is the domain's size once Xen has filled the block. Prints how many
- * of the block's pages were marked, and exits 1 if the block stayed online.
+ * of the block's pages were marked. Exits 1 if the kernel refuses to take the
+ * block offline, and 3 if it is still trying after SECONDS.
  *
- * Any other kernel allocation in the block would rightly pin it. So this is one
- * process, which opens its files first and is silent until the end.
+ * The new block is where the kernel now allocates first, and any other
+ * allocation would rightly pin it. So this is one process, which opens its files
+ * and makes room in the slabs first, and is silent until the end.
  */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
 #include <string.h>
 
 #include "life.h"
 
 #define KPF_MARKED	(1ULL << 42)	/* KPF_ARCH_3 */
 #define CLAIMING	16
+#define SPARE_OBJECTS	256
+/* One node of an xarray covers this much of a file. */
+#define NODE_SPAN	(64 * PAGE)
 
 static int must_open(const char *path, int flags)
 {
@@ -45,16 +56,50 @@ static bool set_state(int fd, const char *state)
 	return pwrite(fd, state, strlen(state), 0) > 0;
 }
 
+static void run_on(int cpu)
+{
+	cpu_set_t set = {};
+
+	CPU_SET(cpu, &set);
+	if (sched_setaffinity(0, sizeof(set), &set))
+		err(2, "moving to CPU %d", cpu);
+}
+
+/*
+ * The cache needs a node of its xarray for every 64 pages, and a mapping needs a
+ * VMA. Make many of both and free every second one, so that their slabs stay and
+ * no new one is needed.
+ */
+static void make_room_in_slabs(void)
+{
+	char *pages = map_fresh(2 * SPARE_OBJECTS * PAGE, 0);
+	int fd = memfd_create("nodes", 0);
+
+	for (long i = 0; i < 2 * SPARE_OBJECTS; i++)
+		if (pwrite(fd, "x", 1, i * NODE_SPAN) != 1 ||
+		    mprotect(pages + i * PAGE, PAGE, i % 2 ? PROT_READ : PROT_NONE))
+			err(2, "filling slabs");
+
+	for (long i = 0; i < 2 * SPARE_OBJECTS; i += 2)
+		if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, i * NODE_SPAN, PAGE) ||
+		    munmap(pages + i * PAGE, PAGE))
+			err(2, "making room in slabs");
+}
+
+static void interrupt(int signal)
+{
+}
+
 int main(int argc, char **argv)
 {
-	unsigned long block, pages, tables, marked = 0;
-	int state, size, enabled, cached, kpageflags;
+	unsigned long block, pages, tables, others, marked = 0;
+	int state, size, enabled, in_use, kpageflags;
 	uint64_t *flags;
 	char path[64];
-	bool offline;
+	int error;
 
-	if (argc != 5)
-		errx(2, "usage: life_offline BLOCK PAGES_PER_BLOCK FULL_KB TABLES");
+	if (argc != 6)
+		errx(2, "usage: life_offline BLOCK PAGES_PER_BLOCK FULL_KB TABLES SECONDS");
 	block = strtoul(argv[1], NULL, 0);
 	pages = strtoul(argv[2], NULL, 0);
 	tables = strtoul(argv[4], NULL, 0);
@@ -63,13 +108,18 @@ int main(int argc, char **argv)
 	state = must_open(path, O_WRONLY);
 	size = must_open("/sys/devices/system/xen_memory/xen_memory0/info/current_kb", O_RDONLY);
 	enabled = must_open("/sys/kernel/mm/xen_ptcache/enabled", O_WRONLY);
-	cached = must_open("/sys/kernel/mm/xen_ptcache/cached_pages", O_RDONLY);
+	in_use = must_open("/sys/kernel/mm/xen_ptcache/pte/in_use", O_RDONLY);
 	kpageflags = must_open("/proc/kpageflags", O_RDONLY);
 	flags = map_fresh(pages * sizeof(*flags), MAP_POPULATE);
 
 	/* The first read of a sysfs file allocates its buffer. */
 	read_number(size);
-	read_number(cached);
+	read_number(in_use);
+
+	/* Each CPU has its own slabs. Writing files back would allocate too. */
+	run_on(1);
+	make_room_in_slabs();
+	sync();
 
 	if (!set_state(state, "online_kernel"))
 		err(2, "%s", path);
@@ -82,15 +132,21 @@ int main(int argc, char **argv)
 	if (!set_state(enabled, "1"))
 		err(2, "switching on");
 
+	others = read_number(in_use);
 	munmap(map_tables(tables), tables * PTE_SPAN);
-	wait_for(cached, tables);
+	while (read_number(in_use) > others)
+		usleep(50000);
 
 	if (pread(kpageflags, flags, pages * sizeof(*flags), block * pages * sizeof(*flags)) < 0)
 		err(2, "kpageflags");
 	for (unsigned long i = 0; i < pages; i++)
 		marked += !!(flags[i] & KPF_MARKED);
 
-	offline = set_state(state, "offline");
+	/* From the other CPU, so that this one's list must be drained too. */
+	run_on(0);
+	signal(SIGALRM, interrupt);
+	alarm(atoi(argv[5]));
+	error = set_state(state, "offline") ? 0 : errno;
 	printf("%lu\n", marked);
-	return !offline;
+	return error == EINTR ? 3 : !!error;
 }
