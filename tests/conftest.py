@@ -34,7 +34,7 @@ LAB_SUBJECTS = ("backends", "cache", "dma", "fastpaths", "hypercalls", "installi
 OUTCOMES = {LabCrashError: "CRASHED", LabEnvironmentError: "BROKEN"}
 #: The files whose machines have two CPUs.
 TWO_CPUS = re.compile(
-    r"tests/(dma/|fastpaths/|cache/(?!test_flushes)|hypercalls/test_(race|full_xen)|backends/test_strict_io)"
+    r"tests/(dma/|fastpaths/|cache/(?!test_flushes)|hypercalls/test_(race|full_xen)|backends/test_(?!refusals))"
 )
 
 #: The labs whose fixture is active, each with the problems in its logs that were already reported.
