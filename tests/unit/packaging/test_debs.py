@@ -125,6 +125,11 @@ def test_drivers_stay_and_the_distributions_keys_go(tmp_path):
     assert (options["CONFIG_IGB"], options["CONFIG_SYSTEM_TRUSTED_KEYS"]) == ("m", '""')
 
 
+def test_the_kernel_can_be_a_pvh_dom0(tmp_path):
+    files.write(tmp_path / "config", f"{XEN_CONFIG}# CONFIG_XEN_PVH is not set\n")
+    assert kconfig.read(kernel_config.adapt(tmp_path / "config", tmp_path))["CONFIG_XEN_PVH"] == "y"
+
+
 @pytest.mark.parametrize("btf", [False, True])
 def test_the_kernel_is_xz_for_pv_grub_and_has_btf_on_request(tmp_path, btf):
     files.write(tmp_path / "config", f"{XEN_CONFIG}CONFIG_KERNEL_ZSTD=y\nCONFIG_DEBUG_INFO_BTF=y\n")

@@ -104,6 +104,26 @@ def test_a_kernel_that_cannot_be_dom0_is_not_offered_as_one(host):
     assert "PiBooster (Xen only)" in host.run().stdout
 
 
+@pytest.mark.parametrize(
+    ("options", "pvh"),
+    [
+        ("dom0=pvh", True),
+        ("dom0=pv,pvh,verbose dom0=shadow", True),
+        ("dom0=pvh,pv", False),
+        ("dom0=pvh=1 dom0_mem=pvh -- dom0=pvh", False),
+    ],
+)
+def test_a_pvh_dom0_gets_a_kernel_that_can_be_one(host, options, pvh):
+    host.write("etc/default/pibooster", f'PIBOOSTER_CMDLINE_XEN="{options}"')
+    host.write("boot/config-6.1.0-9", f"{DOM0}CONFIG_XEN_PVH=y\n")
+    host.with_xen().with_linux()
+    assert host.images()["pibooster"][1] == ("/vmlinuz-6.1.0-9" if pvh else "/pibooster/vmlinuz")
+    assert ("linux.config lacks CONFIG_XEN_PVH" in host.run().stderr) == pvh
+    host.with_linux(config=f"{DOM0}CONFIG_XEN_PVH=y\n")
+    assert host.images()["pibooster"][1] == "/pibooster/vmlinuz"
+    assert host.run().stdout.count(options) == 3
+
+
 def test_a_kernel_without_its_initramfs_is_not_offered(host):
     assert list(host.with_linux().images()) == ["pibooster-linux"]
     (host.root / "boot/pibooster/initrd.img").unlink()
@@ -214,11 +234,14 @@ def test_settings_saved_on_windows_mean_the_same(host):
         ("dom0-iommu=strict iommu=no-dom0-strict", "", False),
         ("dom0-iommu=strict", "iommu=dom0-strict", False),
         ("dom0-iommu=strict", "dom0-iommu=strict,no-strict", True),
+        ("dom0=pvh", "", True),
+        ("dom0=pvh dom0-iommu=strict", "dom0=verbose,pvh", False),
+        ("dom0=pvh dom0=pv", "", False),
     ],
 )
 def test_strict_mode_is_warned_of_until_it_has_booted(host, options, running, warned):
     host.with_xen().write("etc/default/pibooster", f'PIBOOSTER_CMDLINE_XEN="{options}"')
-    host.program("xl", f"echo placeholder {running}")
+    host.with_linux(config=f"{DOM0}CONFIG_XEN_PVH=y\n").program("xl", f"echo placeholder {running}")
     assert ("grub-reboot pibooster-trial" in host.run().stderr) == warned
 
 
