@@ -17,6 +17,7 @@ from pibooster.lab.logs import DMA_FAULT
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups "
 TX_COPY = "/sys/module/xen_netback/parameters/tx_copy"
+PERSISTENT = "/sys/module/xen_blkback/parameters/feature_persistent"
 
 
 def report(target, command):
@@ -157,6 +158,37 @@ class TestPatchedStrictDom0:
         assert measured["emulated"]
         assert "tx_copy" in doctor["next_steps"][0]
         assert rf'{{domid="{domu.domid}",name="a \"b\\",cause="type"}}' in metrics
+
+    @pytest.mark.slow
+    def test_copied_and_mapped_traffic_agrees_with_the_kernel(self, lab):
+        lab.dom0.put(PERSISTENT, b"0")
+        lab.dom0.run("truncate -s 8M /tmp/served.img")
+        disk = lab.dom0.run("losetup --find --show /tmp/served.img").stdout.strip()
+        with lab.start_domu(DomuConfig(pci=(), disks=(disk,))) as domu:
+            lab.dom0.put(PERSISTENT, b"1")
+            load = f"head -c 7000 /dev/zero | socat -u -b 1400 - UDP-SENDTO:{DOM0_ADDRESS}:9"
+            load += " && dd if=/dev/xvdb of=/dev/null count=8 iflag=direct"
+            domu.run(load)
+            copying = report(lab.dom0, "doctor --seconds 0")
+            lab.dom0.put(TX_COPY, b"0\n")
+            domu.run(load)
+            mapping = report(lab.dom0, "doctor --seconds 0")
+            [step] = (step for step in mapping["next_steps"] if TX_COPY in step)
+            lab.dom0.run(step.split("`")[1].replace("sudo ", ""))
+
+            status = json.loads(lab.dom0.run(AS_NOBODY + "pibooster status --json").stdout)["backends"]
+            counted = dict(re.findall(r"(\w+): (\d+)", lab.dom0.run(f"ethtool -S vif{domu.domid}.0").stdout))
+            before = lab.dom0.counters()["linux.tasks_created"]
+            intervals = watch(lab.dom0, "--count 20 --interval 0.02")
+            assert lab.dom0.counters()["linux.tasks_created"] - before < len(intervals)
+        assert (copying["verdict"], mapping["verdict"]) == ("gaining", "partly-gaining")
+        assert (status["unmap_is_costly"], status["copying"]) == (True, {"network": True, "disk": True})
+        [vif] = (each for each in status["connections"] if each["kind"] == "network")
+        assert 5 <= vif["copied"] <= int(counted["tx_copy_sent"])
+        assert 5 <= vif["mapped"] == int(counted["tx_zerocopy_sent"])
+        disks = [each for each in status["connections"] if each["kind"] == "disk"]
+        assert sum(each["copied"] for each in disks) >= 16
+        assert {interval["backends"]["network"]["mapped"] for interval in intervals} == {0}
 
 
 class TestStockStrictDom0:

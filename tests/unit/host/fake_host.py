@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """A machine made of plain files, for testing the host commands without Xen."""
 
+import errno
 import json
 import os
 import time
 from pathlib import Path
 
 from pibooster import cli
-from pibooster.host import ptcache, toolstack
+from pibooster.host import backends, ptcache, toolstack
 from pibooster.host.libraries.hypfs import HypfsError
 from pibooster.host.machine import Machine
 
@@ -41,12 +42,18 @@ class FakeHost(Machine):
         super().__init__(root, lambda: FolderHypfs(root / "hypfs"))
         self.write("proc", {"sys/kernel/osrelease": "6.12.0", "stat": "cpu 1 2 3\nprocesses 77"})
         self.names = {}
+        self.interfaces = {}
         self.fast_paths_answer = None
         #: What happens during each of the next sleeps, once the clock is fake.
         self.events = []
 
     def domain_names(self, domids):
         return {domid: self.names[domid] for domid in domids if domid in self.names}
+
+    def interface_statistics(self, interface):
+        if interface not in self.interfaces:
+            raise OSError(errno.ENODEV, "No such device")
+        return self.interfaces[interface]
 
     def xen_fast_paths(self):
         return self.fast_paths_answer
@@ -95,6 +102,22 @@ class FakeHost(Machine):
             self.write("hypfs/iommu/domain/3", leaves | {"flush-page": 9})
         return self
 
+    def with_backends(self, costly: int | None, **switches: int) -> "FakeHost":
+        """Load the patched modules. The kernel of 0.2.0 doesn't say whether unmapping is costly."""
+        for module, name in (("net", "tx_copy"), ("blk", "copy_data"), ("blk", "copy_descriptors")):
+            self.write(f"sys/module/xen_{module}back/parameters", {name: switches.get(name, -1)})
+        return self.write(
+            "sys/module/grant_copy/parameters", {} if costly is None else {"unmap_is_costly": costly}
+        )
+
+    def with_vif(self, domid: int, name: str = "", **counts: int) -> "FakeHost":
+        name = name or f"vif{domid}.0"
+        self.interfaces[name] = counts
+        return self.write(f"{backends.DEVICES}/vif-{domid}-0/net/{name}", {"mtu": 1500})
+
+    def with_vbd(self, domid: int, **counts: int) -> "FakeHost":
+        return self.write(f"{backends.DEVICES}/vbd-{domid}-768/statistics", {"rd_req": 0} | counts)
+
     def with_cache(self, enabled: int = 1, supported: int = 1) -> "FakeHost":
         self.write(ptcache.SYSFS, dict.fromkeys(ptcache.ATTRIBUTES, 0))
         self.write(ptcache.SYSFS, {"enabled": enabled, "supported": supported, "cached_pages": 256})
@@ -124,9 +147,10 @@ def doctor_on(host, monkeypatch, capsys):
                 [
                     {
                         "domid": domid,
-                        "config": {"c_info": {"name": name, "type": kind}, "pcidevs": [{}] * pci},
+                        "config": {"c_info": {"name": name, "type": kind}, "pcidevs": [{}] * pci}
+                        | dict(*devices),
                     }
-                    for domid, name, kind, pci in domains
+                    for domid, name, kind, pci, *devices in domains
                 ]
             )
 

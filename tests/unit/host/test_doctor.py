@@ -30,10 +30,12 @@ def test_without_xen(doctor):
     assert says(report["next_steps"], "./build.sh run")
 
 
-@pytest.mark.parametrize(("role", "kind"), [("dom0", "PVH"), ("domu", "HVM"), ("domu", "PVH")])
-def test_only_pv_gains(host, doctor, role, kind):
-    host.under_xen(role, kind)
-    assert doctor("dom0-iommu=strict")["verdict"] == "no-gain"
+@pytest.mark.parametrize("kind", ["HVM", "PVH"])
+def test_a_translated_guest_that_serves_nobody_does_not_gain(host, doctor, kind):
+    host.under_xen("domu", kind)
+    assert doctor()["verdict"] == "no-gain"
+    host.with_backends(costly=1)
+    assert doctor()["verdict"] == "no-gain"
 
 
 @pytest.mark.parametrize("xen", ["stock", "counters", "patched"])

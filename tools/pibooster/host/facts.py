@@ -4,6 +4,8 @@
 from dataclasses import dataclass, field
 
 from pibooster.host import boot_options, flushes, installation, ptcache, toolstack, updates, xen_log
+from pibooster.host.backends import Backends
+from pibooster.host.backends import read as read_backends
 from pibooster.host.machine import Identity, Machine
 
 _EFIVARS = "sys/firmware/efi/efivars"
@@ -23,7 +25,7 @@ class Facts:
     xen_command_line: str | None = None
     firmware_iommu: str | None = None  # VT-d or AMD-Vi, if ACPI lists one
     iommu: bool | None = None  # whether Xen uses one
-    dom0_iommu: str | None = None  # strict, relaxed or passthrough
+    dom0_iommu: str | None = None  # of a PV Dom0: strict, relaxed or passthrough
     guests: list[toolstack.Guest] | None = None
     guests_with_cache: list[int] = field(default_factory=list)
     pci_devices: int | None = None  # passed through to this DomU
@@ -38,17 +40,26 @@ class Facts:
     kernel_warning: str | None = None
     iommu_faults: list[xen_log.Faults] | None = None
     reboot_required: dict[str, bool] = field(default_factory=dict)  # by component: xen, linux
+    backends: Backends = field(default_factory=Backends)
 
     def passthrough_guests(self) -> list[toolstack.Guest]:
         """Return the guests whose page tables cost IOTLB flushes."""
         return [guest for guest in self.guests or () if guest.type == "pv" and guest.pci_devices]
 
+    def driver_domains(self) -> list[toolstack.Guest]:
+        """Return the guests whose back ends pay a flush for each unmap, unless they copy."""
+        serving = (guest for guest in self.guests or () if guest.driver_domain)
+        return [guest for guest in serving if guest.type != "pv" or guest.pci_devices]
+
 
 def gather(machine: Machine) -> Facts:
     facts = Facts(machine.platform())
     facts.installed = installation.packages(machine)
+    facts.backends = read_backends(machine)
     if facts.platform.guest_type == "PV":
         _add_kernel(machine, facts)
+    elif facts.platform.role:
+        facts.linux = "patched" if facts.backends.patched() else "stock"
     xen = facts.platform.xen_version if installation.runs_our_xen(machine) else None
     kernel = facts.platform.kernel if facts.linux == "patched" else None
     facts.security_warning = updates.warning(machine, "xen", xen)

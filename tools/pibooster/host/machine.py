@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from pibooster.host.libraries import hypercall, xenstore
+from pibooster.host.libraries import ethtool, hypercall, xenstore
 from pibooster.host.libraries.hypfs import Hypfs, HypfsError, open_hypfs
 
 _XENFEAT_DOM0 = 1 << 11
@@ -69,6 +69,9 @@ class Machine:
 
     def domain_names(self, domids: Iterable[int]) -> dict[int, str]:
         return xenstore.domain_names(domids)
+
+    def interface_statistics(self, interface: str) -> dict[str, int]:
+        return ethtool.statistics(interface)
 
     def xen_fast_paths(self) -> bool | None:
         return hypercall.fast_paths()

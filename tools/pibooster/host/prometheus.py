@@ -3,7 +3,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from pibooster.host import causes, flushes, ptcache
+from pibooster.host import backends, causes, flushes, ptcache
 from pibooster.host.ptcache import PAGE_BYTES
 from pibooster.host.status import Status
 
@@ -65,6 +65,20 @@ def _samples(status: Status) -> Iterator[_Sample]:
         yield from _xen_samples("domain_", {"domid": str(domid)} | name, values, known)
     if status.cache:
         yield from _cache_samples(status.cache)
+    if status.backends:
+        yield from _backend_samples(status.backends)
+
+
+def _backend_samples(found: backends.Backends) -> Iterator[_Sample]:
+    for kind in found.kinds():
+        description = "Whether a back end that serves a guest is set to copy rather than map."
+        yield "backend_copying", description, {"kind": kind}, int(found.copying[kind])
+    # A series for each connection: a sum would fall when a guest goes, which would be taken for a reset.
+    for each in found.connections:
+        unit = backends.UNITS[each.kind]
+        for how, count in each.counts().items():
+            labels = {"device": each.device, "frontend": str(each.frontend), "how": how}
+            yield f"backend_{unit}_total", f"A guest's {each.kind} {unit}, copied or mapped.", labels, count
 
 
 def _xen_samples(

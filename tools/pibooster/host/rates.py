@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pibooster.errors import PiBoosterError
-from pibooster.host import causes, flushes, ptcache, status
+from pibooster.host import backends, causes, flushes, ptcache, status
 from pibooster.host.machine import Machine
 
 
@@ -15,6 +15,7 @@ class Snapshot(NamedTuple):
     xen: dict[str, int]
     cache: dict[str, int]
     causes: list[causes.Cause]
+    backends: backends.Backends
 
 
 class Interval(NamedTuple):
@@ -31,6 +32,7 @@ class Interval(NamedTuple):
     cached_pages: int | None
     tables_in_use: int | None
     causes: dict[str, int] | None
+    backends: backends.Traffic | None
 
 
 def between(before: Snapshot, after: Snapshot) -> Interval:
@@ -56,25 +58,28 @@ def between(before: Snapshot, after: Snapshot) -> Interval:
         cached_pages=after.cache.get("cached_pages"),
         tables_in_use=after.cache.get("in_use"),
         causes=by_cause,
+        backends=backends.growth(before.backends, after.backends),
     )
 
 
-def _read(machine: Machine, domid: int | None) -> Snapshot:
+def _read(machine: Machine, domid: int | None, *, first: bool = False) -> Snapshot:
     xen = flushes.read(machine)
     clock = time.monotonic()
     values = xen.total if domid is None else xen.of(domid)
     cache = status.read_cache(machine, domid)
-    if not values and not cache:
+    served = status.read_backends(machine, domid) or backends.Backends()
+    # Guests come and go, so a domain that serves none for a while is still worth watching.
+    if first and not (values or cache or served.connections or served.patched()):
         raise PiBoosterError(
-            f"nothing to watch: no page-table cache ({ptcache.absence(machine)}) and no flush "
-            f"counters ({xen.problem}); `pibooster doctor` gives the next step"
+            f"nothing to watch: no page-table cache ({ptcache.absence(machine)}), no flush counters "
+            f"({xen.problem}) and no back end in use; `pibooster doctor` gives the next step"
         )
-    return Snapshot(clock, values, cache, causes.find(xen.total))
+    return Snapshot(clock, values, cache, causes.find(xen.total), served)
 
 
 def follow(machine: Machine, domid: int | None, period: float) -> Iterator[Interval]:
     """Yield an interval every `period` seconds, for ever, without creating a process."""
-    before = _read(machine, domid)
+    before = _read(machine, domid, first=True)
     start = before.clock
     while True:
         # Keep to the grid of the first reading, and skip the beats that were missed.

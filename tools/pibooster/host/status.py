@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The machine's state at one moment, as text and as JSON."""
 
+import dataclasses
 from typing import NamedTuple
 
-from pibooster.host import causes, flushes, installation, ptcache
+from pibooster.host import backends, causes, flushes, installation, ptcache
 from pibooster.host.machine import Identity, Machine
 
 FORMAT_VERSION = 1
@@ -17,6 +18,7 @@ class Status(NamedTuple):
     cache_absence: str | None
     names: dict[int, str]  # of the domains that have one
     reboot_required: dict[str, bool]  # by component
+    backends: backends.Backends | None
 
     def domains(self) -> dict[int, dict[str, int]]:
         """Return the counters of the domain asked for, or else of each domain."""
@@ -32,6 +34,11 @@ def read_cache(machine: Machine, domid: int | None) -> dict[str, int]:
     return {} if domid else ptcache.read(machine)
 
 
+def read_backends(machine: Machine, domid: int | None) -> backends.Backends | None:
+    """Read the back ends, unless there is no Xen or the subject is a guest, whose own Dom0 can't see."""
+    return backends.read(machine) if machine.platform().role and not domid else None
+
+
 def read(machine: Machine, domid: int | None = None) -> Status:
     xen = flushes.read(machine)
     if domid is not None:
@@ -40,7 +47,8 @@ def read(machine: Machine, domid: int | None = None) -> Status:
     absence = "only the guest can see its own" if domid else ptcache.absence(machine)
     names = machine.domain_names(xen.domains if domid is None else [domid]) if xen.domains else {}
     reboot = installation.reboot_required(machine)
-    return Status(machine.platform(), xen, domid, cache, None if cache else absence, names, reboot)
+    served = read_backends(machine, domid)
+    return Status(machine.platform(), xen, domid, cache, None if cache else absence, names, reboot, served)
 
 
 def as_json(status: Status) -> dict[str, object]:
@@ -57,6 +65,7 @@ def as_json(status: Status) -> dict[str, object]:
         "cache": status.cache or None,
         "cache_unavailable": status.cache_absence,
         "reboot_required": status.reboot_required,
+        "backends": dataclasses.asdict(status.backends) if status.backends else None,
     }
 
 
@@ -64,8 +73,8 @@ def as_text(status: Status) -> str:
     system = [status.platform.describe()]
     if any(status.reboot_required.values()):
         system.append("A reboot is required: PiBooster's packages have changed; see `pibooster doctor`.")
-    parts = (system, _cache_lines(status), _flush_lines(status))
-    return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+    parts = (system, _cache_lines(status), _flush_lines(status), _backend_lines(status.backends))
+    return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
 
 
 def percent(share: float | None) -> str:
@@ -115,6 +124,17 @@ def _flush_lines(status: Status) -> list[str]:
         rows.append([label, *cells, f"{values['flush-ns'] / 1e6:,.1f}"])
     build = "patched" if status.xen.build == "patched" else "counters-only"
     return [f"IOTLB flushes since boot ({build} Xen):", *_table(rows)]
+
+
+def _backend_lines(found: backends.Backends | None) -> list[str]:
+    if not found or not found.connections:
+        return []
+    rows = [["device", "guest", "set to", "copied", "mapped", "unit"]]
+    for each in found.connections:
+        counts = ("-" if count is None else f"{count:,}" for count in (each.copied, each.mapped))
+        mode = "copy" if found.copying[each.kind] else "map"
+        rows.append([each.device, str(each.frontend), mode, *counts, backends.UNITS[each.kind]])
+    return ["Back ends, since each guest connected:", *_table(rows)]
 
 
 def _table(rows: list[list[str]]) -> list[str]:

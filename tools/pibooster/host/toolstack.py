@@ -21,6 +21,7 @@ class Guest(NamedTuple):
     name: str
     type: str  # pv, pvh or hvm
     pci_devices: int
+    driver_domain: bool = False  # whether it serves another domain's network or disk
 
 
 def _xl(*arguments: str) -> str:
@@ -58,14 +59,23 @@ def log() -> str:
 def guests() -> list[Guest]:
     """Return the running domains other than Dom0."""
     try:
+        domains = json.loads(_xl("list", "--long"))
+        # A back end is given as the configuration had it: by name or by id.
+        serving = {
+            str(device.get("backend_domname") or device.get("backend_domid", 0))
+            for domain in domains
+            for kind in ("nics", "disks")
+            for device in domain["config"].get(kind, ())
+        }
         return [
             Guest(
                 domain["domid"],
                 domain["config"]["c_info"]["name"],
                 domain["config"]["c_info"]["type"],
                 len(domain["config"].get("pcidevs", ())),
+                not serving.isdisjoint((str(domain["domid"]), domain["config"]["c_info"]["name"])),
             )
-            for domain in json.loads(_xl("list", "--long"))
+            for domain in domains
             if domain["domid"] != 0
         ]
     except (ValueError, KeyError, TypeError) as error:

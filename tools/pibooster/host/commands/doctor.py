@@ -7,7 +7,7 @@ import json
 import textwrap
 
 from pibooster.arguments import non_negative_number
-from pibooster.host.doctor import remedies
+from pibooster.host.doctor import copying, remedies
 from pibooster.host.doctor.diagnosis import Diagnosis, Verdict, diagnose
 from pibooster.host.doctor.measurement import Measurement, measure
 from pibooster.host.facts import Facts, gather
@@ -16,13 +16,13 @@ from pibooster.host.status import FORMAT_VERSION
 
 _HEADLINES = {
     Verdict.GAINING: "This machine gains from PiBooster now.",
-    Verdict.PARTLY_GAINING: "This machine gains only in part: it still flushes the IOTLB.",
+    Verdict.PARTLY_GAINING: "This machine gains only in part: it still flushes.",
     Verdict.WOULD_GAIN: "This machine would gain from PiBooster.",
     Verdict.FAST_PATHS_ONLY: "PiBooster's fast paths apply here; its cache does not.",
     Verdict.NO_GAIN: "This machine would not gain from PiBooster.",
     Verdict.UNKNOWN: "It is not known how much this machine would gain.",
 }
-_UNMEASURED = "PiBooster's cache is on; how much this machine still flushes is not known."
+_UNMEASURED = "PiBooster is at work here; how much this machine still flushes is not known."
 _MOST_SOURCES = 10
 
 
@@ -122,13 +122,17 @@ def _findings(facts: Facts) -> dict[str, str]:
         findings["Xen"] = "counters only" if facts.xen == "counters" else facts.xen or "unknown"
     if facts.linux:
         findings["Linux"] = facts.linux
-    if facts.linux == "patched":
+    if facts.cache_enabled is not None:
         findings["Cache"] = _on_off(facts.cache_enabled)
+    if role:
+        findings["Back ends"] = copying.describe(facts) or "none in use"
     if role == "dom0":
         kind = f" ({facts.firmware_iommu})" if facts.firmware_iommu else ""
         findings["IOMMU"] = _on_off(facts.iommu) + kind
         if facts.dom0_iommu:
             findings["Dom0 mode"] = facts.dom0_iommu
+        elif facts.platform.guest_type == "PVH":
+            findings["Dom0 mode"] = "strict, as a PVH Dom0 always is"
         names = ", ".join(guest.name for guest in facts.passthrough_guests())
         findings["Passthrough"] = "unknown" if facts.guests is None else f"to {names or 'no PV guest'}"
     elif role == "domu":

@@ -12,6 +12,7 @@ from pibooster.host.machine import Machine
 from pibooster.host.status import percent
 
 _HEADINGS = ("time", "flushes/s", "waited ms", "cache", "hit rate", "misses", "cached pages", "tables in use")
+_BACKEND_HEADINGS = ("copied/s", "mapped/s")  # only while the domain serves a guest
 _ROWS_PER_HEADING = 20
 
 
@@ -30,21 +31,28 @@ def register(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     domid = toolstack.domid(args.domain)
     intervals = rates.follow(Machine(), domid, args.interval)
+    shown: tuple[str, ...] = ()
     for index, interval in enumerate(itertools.islice(intervals, args.count)):
         if args.json:
             print(
                 json.dumps({"time": round(time.time(), 3), "domain": domid, **interval._asdict()}), flush=True
             )
             continue
-        if index % _ROWS_PER_HEADING == 0:
-            print(_row(_HEADINGS), "flushes/s by cause", sep="  ")
-        print(_row(_cells(interval)), _causes(interval), sep="  ", flush=True)
+        headings = _HEADINGS + _BACKEND_HEADINGS * bool(interval.backends)
+        if index % _ROWS_PER_HEADING == 0 or headings != shown:
+            print(_row(headings, headings), "flushes/s by cause", sep="  ")
+            shown = headings
+        print(_row(_cells(interval), headings), _causes(interval), sep="  ", flush=True)
     return 0
 
 
 def _cells(interval: rates.Interval) -> tuple[str, ...]:
     def number(value: float | None, decimals: int = 0) -> str:
         return "-" if value is None else f"{value:,.{decimals}f}"
+
+    def traffic(how: str) -> str:
+        counts = [count for kind in (interval.backends or {}).values() if (count := kind[how]) is not None]
+        return number(sum(counts) / interval.seconds if counts else None, 1)
 
     return (
         time.strftime("%H:%M:%S"),
@@ -55,6 +63,7 @@ def _cells(interval: rates.Interval) -> tuple[str, ...]:
         number(interval.misses),
         number(interval.cached_pages),
         number(interval.tables_in_use),
+        *((traffic("copied"), traffic("mapped")) if interval.backends else ()),
     )
 
 
@@ -63,5 +72,5 @@ def _causes(interval: rates.Interval) -> str:
     return ", ".join(f"{cause} {count / interval.seconds:,.1f}" for cause, count in counts if count) or "-"
 
 
-def _row(cells: tuple[str, ...]) -> str:
-    return " ".join(cell.rjust(max(len(name) + 1, 8)) for cell, name in zip(cells, _HEADINGS, strict=True))
+def _row(cells: tuple[str, ...], headings: tuple[str, ...]) -> str:
+    return " ".join(cell.rjust(max(len(name) + 1, 8)) for cell, name in zip(cells, headings, strict=True))

@@ -3,12 +3,13 @@
 
 The cache helps where page tables cost IOTLB flushes: in a strict PV Dom0, and
 in a PV DomU with a passed-through device. The fast paths help every PV domain.
+Back ends that copy help in the first two, and in every PVH or HVM domain.
 """
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from pibooster.host.doctor import remedies
+from pibooster.host.doctor import copying, remedies
 from pibooster.host.doctor.measurement import Measurement
 from pibooster.host.facts import Facts
 from pibooster.host.installation import LINUX, SETTINGS
@@ -65,6 +66,8 @@ class Diagnosis:
 def diagnose(facts: Facts, measured: Measurement | None = None) -> Diagnosis:
     judge = {"dom0": _dom0, "domu": _domu, None: _without_xen}[facts.platform.role]
     diagnosis = judge(facts)
+    _judge_backends(diagnosis, facts)
+    _judge_driver_domains(diagnosis, facts, measured)
     _weigh(diagnosis, facts, measured)
     diagnosis.warnings += [remedies.for_faults(faults, facts) for faults in facts.iommu_faults or ()]
     diagnosis.warnings += filter(None, (facts.security_warning, facts.kernel_warning))
@@ -90,6 +93,49 @@ def diagnose(facts: Facts, measured: Measurement | None = None) -> Diagnosis:
     return diagnosis
 
 
+def _judge_backends(diagnosis: Diagnosis, facts: Facts) -> None:
+    """Add this domain's own back ends to a verdict on page tables."""
+    if not copying.kinds(facts) or diagnosis.verdict is Verdict.UNKNOWN:
+        return
+    diagnosis.reason += f" {copying.sentence(facts)}"
+    lagging = copying.mapping(facts)
+    if diagnosis.verdict is Verdict.NO_GAIN:
+        diagnosis.verdict = Verdict.WOULD_GAIN if lagging == copying.kinds(facts) else Verdict.GAINING
+    if not lagging:
+        return
+    if diagnosis.verdict is Verdict.GAINING:
+        diagnosis.verdict = Verdict.PARTLY_GAINING
+    if switch := copying.switch_step(facts):
+        steps = [switch]
+    elif facts.platform.role == "domu":
+        steps = [_GUEST_KERNEL.format("this guest")]
+    else:  # installed packages whose kernel runs already are too old
+        steps = [_INSTALL, _BOOT] if facts.linux == "patched" else _into_pibooster(facts)
+    diagnosis.next_steps = steps + [step for step in diagnosis.next_steps if step not in (*steps, _MEASURE)]
+
+
+def _judge_driver_domains(diagnosis: Diagnosis, facts: Facts, measured: Measurement | None) -> None:
+    """Name the guests that have back ends. Dom0 sees their flushes at most, and not their switches."""
+    flushing = {
+        source.domid: remedies.owner(source)
+        for source in (measured.notable() if measured else ())
+        if source.domid and source.cause == "grant"
+    }
+    others = [guest.name for guest in facts.driver_domains() if guest.domid not in flushing]
+    if flushing:
+        diagnosis.reason += f" Driver domains that flush for their guests: {', '.join(flushing.values())}."
+        if diagnosis.verdict is Verdict.FAST_PATHS_ONLY:
+            diagnosis.verdict = Verdict.WOULD_GAIN
+    if others:
+        diagnosis.reason += f" Copying also applies to these driver domains: {', '.join(others)}."
+        diagnosis.next_steps.append(
+            f"Run `pibooster doctor` in {', '.join(others)}: only there can it see whether back ends copy."
+        )
+    # A strict Dom0 would do nothing for them.
+    if (flushing or others) and _GO_STRICT in diagnosis.next_steps:
+        diagnosis.next_steps.remove(_GO_STRICT)
+
+
 def _weigh(diagnosis: Diagnosis, facts: Facts, measured: Measurement | None) -> None:
     """Hold the verdict, which comes from the set-up alone, against the flushes that remain."""
     gaining = diagnosis.verdict is Verdict.GAINING
@@ -103,7 +149,7 @@ def _weigh(diagnosis: Diagnosis, facts: Facts, measured: Measurement | None) -> 
         return
     steps = [step for step in diagnosis.next_steps if step != _MEASURE]
     diagnosis.next_steps = steps + [remedies.for_flushes(source, facts) for source in sources]
-    if gaining:
+    if gaining or diagnosis.verdict is Verdict.PARTLY_GAINING:
         diagnosis.verdict = Verdict.PARTLY_GAINING
         diagnosis.reason += (
             f" But {measured.flushes_per_second:,.0f} flushes a second remain, with the largest share "
@@ -118,7 +164,7 @@ def _into_pibooster(facts: Facts) -> list[str]:
 def _without_xen(_facts: Facts) -> Diagnosis:
     return Diagnosis(
         Verdict.NO_GAIN,
-        "This machine does not run Xen, and PiBooster speeds up Xen's PV domains only.",
+        "This machine does not run Xen, and PiBooster speeds up only Xen's PV domains and back ends.",
         [
             "To see it work in an emulator, run `./build.sh run` in a clone of PiBooster.",
             "To make this a Xen host, run `sudo apt install xen-system-amd64`, reboot into Xen, "
@@ -127,12 +173,12 @@ def _without_xen(_facts: Facts) -> Diagnosis:
     )
 
 
-def _not_pv(facts: Facts, step: str) -> Diagnosis:
+def _not_pv(facts: Facts, steps: list[str]) -> Diagnosis:
     return Diagnosis(
         Verdict.NO_GAIN,
         f"This domain is {facts.platform.guest_type}, not PV: Xen does not validate its page tables, "
         "so they cost neither hypercalls nor IOTLB flushes.",
-        [step],
+        steps,
     )
 
 
@@ -163,7 +209,8 @@ def _without_flushes(why: str, steps: list[str]) -> Diagnosis:
 
 def _domu(facts: Facts) -> Diagnosis:
     if facts.platform.guest_type != "PV":
-        return _not_pv(facts, "Nothing to do in this domain.")
+        idle = "If this is a driver domain, run this again while it serves a guest: its back ends can gain."
+        return _not_pv(facts, [] if copying.kinds(facts) else [idle])
     steps = [] if facts.linux == "patched" else [_GUEST_KERNEL.format("this guest")]
     if facts.xen != "patched":
         steps.append("Run `sudo pibooster doctor` in Dom0: only there can it see whether Xen is patched.")
@@ -191,7 +238,7 @@ def _dom0(facts: Facts) -> Diagnosis:
 
 def _dom0_alone(facts: Facts) -> Diagnosis:
     if facts.platform.guest_type != "PV":
-        return _not_pv(facts, "Only PV guests of this host can gain: run `pibooster doctor` in each.")
+        return _not_pv(facts, [])
     if facts.iommu is None:
         return Diagnosis(
             Verdict.UNKNOWN,

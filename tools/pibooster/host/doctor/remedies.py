@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """What to do about the flushes that were measured, and about the faults in Xen's log."""
 
+from pibooster.host.doctor import copying
 from pibooster.host.doctor.measurement import FlushSource
 from pibooster.host.facts import Facts
 from pibooster.host.installation import SETTINGS
@@ -76,14 +77,25 @@ def _for_page_tables(source: FlushSource, facts: Facts) -> str:
 
 
 def _for_grants(source: FlushSource, facts: Facts) -> str:
-    remedy = (
-        "its back ends unmap the pages that guests send or store, and the cache does not remove these. "
-        "PiBooster's current kernel copies those pages instead: boot it there, with tx_copy of xen_netback, "
-        "and copy_data and copy_descriptors of xen_blkback, not set to 0 in /sys/module/*/parameters. "
-        "Its Xen shares a flush among the unmaps that are left. For disks, keep persistent grants on."
-    )
-    can_relax = source.domid == 0 and facts.platform.guest_type == "PV"
-    return f"{remedy} To be rid of them all, {_RELAX}." if can_relax else remedy
+    if source.domid != 0:
+        return (
+            "the back ends of this driver domain unmap the pages that guests send or store, and Dom0's mode "
+            "plays no part. PiBooster's kernel copies those pages instead: run `pibooster doctor` in "
+            f"{owner(source)}, which says what to change there. For disks, keep persistent grants on."
+        )
+    if copying.kinds(facts) and not copying.mapping(facts):
+        remedy = (
+            "its back ends are set to copy. If `pibooster watch` shows mapped traffic all the same, raise "
+            "tx_copy_pages of xen_netback or max_copy_pages of xen_blkback. Otherwise these come from guests "
+            "that connect, or from a program that maps their pages, as QEMU does for a qdisk."
+        )
+    else:
+        remedy = (
+            "its back ends unmap the pages that guests send or store, and the cache does not remove these. "
+            "PiBooster's current kernel copies those pages instead, unless tx_copy of xen_netback, or "
+            "copy_data or copy_descriptors of xen_blkback, is 0. For disks, keep persistent grants on."
+        )
+    return f"{remedy} To be rid of them all, {_RELAX}." if facts.platform.guest_type == "PV" else remedy
 
 
 def for_faults(faults: Faults, facts: Facts) -> str:

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Xen's C libraries, through ctypes, so that asking Xen creates no process."""
+"""Xen's C libraries and Linux's ioctls, through ctypes, so that asking creates no process."""
