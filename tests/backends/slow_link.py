@@ -70,12 +70,14 @@ class Link:
 
     @staticmethod
     def join(guest: Domain) -> Domain:
-        guest.run(f"ip route add 10.78.0.0/24 via {DOM0_ADDRESS}")
+        # The bucket cuts up a packet that is larger than its burst, and stock too then answers early.
+        guest.run(f"ip route add 10.78.0.0/24 via {DOM0_ADDRESS} && ip link set eth0 gso_max_size 8000")
         return install(guest)
 
-    def shape(self, rate: str, limit: int) -> None:
+    def shape(self, rate: str, limit: int, burst: int = 16 << 10) -> None:
         """This keeps the packets that are waiting."""
-        self.dom0.run(f"tc qdisc replace dev {NEAR} root handle 1: tbf rate {rate} burst 16k limit {limit}")
+        bucket = f"rate {rate} burst {burst} limit {limit}"
+        self.dom0.run(f"tc qdisc replace dev {NEAR} root handle 1: tbf {bucket}")
 
     def queue(self) -> Queue:
         (bucket,) = json.loads(self.dom0.run(["tc", "-s", "-j", "qdisc", "show", "dev", NEAR]).stdout)

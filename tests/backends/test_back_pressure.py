@@ -60,7 +60,8 @@ class Network:
 
         Over a link's rate, that is the delay which the sender causes everybody.
         """
-        self.link.shape("8kbit", ROOMY)
+        # Datagrams that pass in a first burst, but have yet to be answered, would count against the sender.
+        self.link.shape("8kbit", ROOMY, burst=1600)
         job = self.sender.start([PROGRAM, "blindly", ADDRESSES[route], "200"])
         sleeps = "grep -qs sock_alloc_send /proc/$(pidof slow_link)/wchan"
         wait_until("it blocks", lambda: not job.running() or not self.sender.run(sleeps, check=False).status)
