@@ -14,7 +14,7 @@ from tests.dma.batches import (
     Status,
     undisturbed,
 )
-from tests.support.frametest import LOST, OPEN
+from tests.support.frametest import LOST, MOST_AT_ONCE, OPEN, SUPERPAGE
 
 OKAY = Status.OKAY
 #: No domain has it.
@@ -48,6 +48,18 @@ def exchange(guest: BatchGuest, _peer: BatchGuest, count: int, flushes: int) -> 
         status, new = guest.exchange_all(frames)
         assert status == "OK"
     assert guest.device_writes(new[0], new[-1]) == [new[0], new[-1]], LOST
+
+
+@undisturbed
+def frames_in_four_places_are_all_closed(guest: BatchGuest) -> None:
+    places: dict[int, int] = {}
+    while len(places) < 4:
+        places |= {frame // SUPERPAGE: frame for frame in guest.alloc(MOST_AT_ONCE // 2)}
+    low, second, third, high = sorted(places.values())[:4]
+    frames = [second, low, high, third]  # each is an outlier, and so is tried
+
+    with guest.refilling(), guest.closing(frames, flushes=1):
+        assert guest.balloon_out(frames) == (4, 4, 0)
 
 
 @undisturbed

@@ -107,8 +107,8 @@ class BatchGuest(Guest):
         return cls.of(Guest.load(lab, domu, domu.domid))
 
     def flushes(self) -> int:
-        """Return the flushes of this domain's context so far, by QEMU's trace."""
-        return self.lab.traced_flushes(self.target)
+        """Return the flushes of this domain's context so far, by QEMU's trace. Each is one wait."""
+        return self.lab.traced_waits(self.target)
 
     # The device
 
@@ -196,6 +196,10 @@ class BatchGuest(Guest):
         """Have two vCPUs map and unmap the same grants. The job prints 0 and the pairs that succeeded."""
         words = " ".join(map(str, [granter.domid, rounds, *references]))
         return self.target.start(f"echo churn {words} >{PROC}; cat {PROC}")
+
+    def churn_apart(self, granter: Guest, rounds: int, references: Iterable[tuple[int, int]]) -> int:
+        """The same with a (reference, frame) for each vCPU, of which the first is mapped read-only."""
+        return self._call("churn-apart", granter.domid, rounds, *_flat(references))[0]
 
     # Frames that leave
 
@@ -285,6 +289,10 @@ class Loan:
 
     def start_churn(self, rounds: int) -> Job:
         return self._grantee.start_churn(self._granter, rounds, self._references.values())
+
+    def churn_apart(self, rounds: int) -> int:
+        pairs = [(reference, frame) for frame, reference in self._references.items()]
+        return self._grantee.churn_apart(self._granter, rounds, pairs)
 
     def take_back(self) -> list[int]:
         """End every grant that isn't pinned. Return the frames of those that are."""

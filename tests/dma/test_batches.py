@@ -78,6 +78,22 @@ def test_one_flush_closes_a_batch_in_a_driver_domain(guest, peer, way) -> None:
 
 
 @slow
+def test_frames_in_four_places_are_all_closed(guest) -> None:
+    """Each has an invalidation of its own, and they share the wait."""
+    checks.frames_in_four_places_are_all_closed(guest)
+
+
+@slow
+def test_a_map_is_not_flushed_for_the_unmap_of_another_frame(guest, peer) -> None:
+    """Stock Xen flushes once for each unmap, and for no map."""
+    rounds = 1000
+    with Loan(peer, guest, 2) as loan:
+        before = guest.xen_count("cause-grant")
+        assert loan.churn_apart(rounds) == 2 * rounds
+        assert guest.xen_count("cause-grant") - before == 2 * rounds
+
+
+@slow
 @pytest.mark.parametrize("way", WAYS)
 def test_each_frame_has_its_own_flush_with_the_switch_off(guest, peer, way) -> None:
     switch, _ = WAYS[way]

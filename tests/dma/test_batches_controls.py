@@ -42,6 +42,7 @@ CONTROLS = {
     "bad-frame": (LEAVING, alone(checks.ballooning_closes_only_the_frames_before_a_bad_one), OPEN),
     "preempted-balloon": (LEAVING, alone(checks.nothing_is_pending_while_ballooning_is_preempted), OPEN),
     "narrow-flush": (Mistake.BATCH_FLUSHES_ONE_FRAME, paired(checks.unmap, GRANT_BATCH, 1), OPEN),
+    "one-range": (Mistake.BATCH_FLUSHES_ONE_RANGE, alone(checks.frames_in_four_places_are_all_closed), OPEN),
     "failed-exchange": (
         Mistake.FAILED_EXCHANGE_STAYS_CLOSED,
         alone(checks.a_failed_exchange_leaves_its_frames_open, "EINVAL"),
@@ -61,7 +62,7 @@ def guests(module_boot, xen_release: str) -> tuple[BatchGuest, BatchGuest]:
 def test_a_mistake_is_noticed(guests, iommu: str, case: str) -> None:
     """One attempt is enough, as the tests see for themselves whether another flush has interfered."""
     mistake, test, complaint = CONTROLS[case]
-    if mistake == Mistake.BATCH_FLUSHES_ONE_FRAME and iommu == "amd":
+    if mistake in (Mistake.BATCH_FLUSHES_ONE_FRAME, Mistake.BATCH_FLUSHES_ONE_RANGE) and iommu == "amd":
         pytest.skip("QEMU's AMD-Vi drops all of a domain's entries, whatever the range")
     set_xen_parameters(guests[0].lab, {"mistake": mistake})
 

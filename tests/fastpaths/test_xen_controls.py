@@ -33,12 +33,14 @@ CONTROLS = [
     (Mistake.WRITE_ACCESS_WITHOUT_THE_TYPE, TARGET, RUNS, (), "writable without a reference"),
     (Mistake.TAKE_KEEPS_THE_REFERENCES, TABLE, RANGES, ("take",), "was not released"),
     (Mistake.MOVE_COPIES, TABLE, RANGES, ("move",), "an entry was copied"),
+    (Mistake.FAILED_TAKE_KEEPS_ENTRIES_CLEAR, TABLE, RANGES, ("take",), "a failed take changed an entry"),
+    (Mistake.MOVE_DOES_NOT_HOLD_THE_DESTINATION, TABLE, RANGES, ("move-race",), "a failed move changed"),
 ]
 
 
 @pytest.fixture(scope="module")
 def guest(module_boot, xen_release: str) -> Guest:
-    lab = module_boot(xen=xen_with_mistakes(xen_release))
+    lab = module_boot(xen=xen_with_mistakes(xen_release), cpus=2)
     programs.install(lab.dom0)
     return Guest.dom0(lab)
 

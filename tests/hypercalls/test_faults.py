@@ -5,11 +5,11 @@ Mostly in Dom0: Xen destroys any other domain whose map, unmap or flush fails.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pytest
 
-from tests.support.frametest import CHUNK, TWO_DEVICES, Access, Guest, Op
+from tests.support.frametest import CHUNK, TWO_DEVICES, Access, Guest, Op, free_mib
 from tests.support.iommu_faults import ALWAYS, FIRST, SECOND, failing, xen_with_faults
 from tests.support.waiting import wait_until
 
@@ -95,6 +95,42 @@ def test_a_guest_is_refused_a_frame_that_xen_has_no_tables_for(dom0: Guest) -> N
         assert domu.device_reaches(frame) == [frame]
         with dom0.granted(offered, domu):
             pass
+
+
+def requests_for_tables(dom0: Guest, action: Callable[[], object]) -> int:
+    """Count those for guests, by how far they shift a fault that they never reach."""
+    far = 30
+    with failing(dom0, tables=1 << far):
+        action()
+        mask = int(dom0.target.run(["xenhypfs", "cat", "/params/iommu-fail-tables"]).stdout)
+    return far - (mask.bit_length() - 1)
+
+
+def test_a_transfer_makes_tables_only_for_a_guest_that_has_consented(dom0: Guest) -> None:
+    """They stay until it dies, so anyone could otherwise make Xen hold memory for it."""
+    domu = Guest.domu(dom0.lab)
+    with domu.target, dom0.checked_for_leaks():
+        unasked, refused, accepted = dom0.alloc(3)
+        for_another, reference = domu.accept_transfer(domu), domu.accept_transfer(dom0)
+        arrived = []
+
+        def transfer(frame: int, reference: int) -> None:
+            arrived.append(dom0.transfer(frame, domu, reference))
+
+        assert requests_for_tables(dom0, lambda: transfer(unasked, for_another)) == 0
+        with failing(domu, tables=ALWAYS):
+            transfer(refused, reference)
+        assert requests_for_tables(dom0, lambda: transfer(accepted, reference)) > 0
+        assert arrived == [False, False, True], "a transfer without tables must leave the consent unused"
+
+
+def test_a_guest_at_its_limit_gets_no_tables_for_what_it_is_refused(dom0: Guest) -> None:
+    domu = Guest.domu(dom0.lab)
+    with domu.target:
+        while domu.overdraw():
+            pass
+        assert free_mib(dom0.lab) > 16, "it must be the limit that stops the guest"
+        assert requests_for_tables(dom0, domu.overdraw) == 0
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,14 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 
 import pytest
 
 from pibooster.lab import DomuConfig, Lab
 
 from tests.support import life_events as events
-from tests.support.frametest import Guest, free_mib
+from tests.support.frametest import Guest, Mistake, Op, free_mib, set_xen_parameters, xen_with_mistakes
 from tests.support.life import LINUX, PATIENCE, Subject
 from tests.support.waiting import wait_until
 
@@ -34,6 +35,12 @@ class FullXen:
         self.domu.write(f"{events.BALLOON}/max_schedule_delay", 1)
         self.wait_until_full()
 
+    @cached_property
+    def dom0_frames(self) -> Guest:
+        if LINUX != "patched":
+            pytest.skip("the test module is built for the patched kernel")
+        return Guest.dom0(self.lab)
+
     def wait_until_full(self) -> None:
         wait_until("Xen has no free memory", lambda: free_mib(self.lab) == 0)
         assert int(self.domu.read(f"{events.BALLOON}/info/current_kb")) < GUEST_MAX_MB * 1024
@@ -44,7 +51,7 @@ class FullXen:
         self.domu.assert_healthy()
 
 
-def start(boot, *xen_args: str) -> FullXen:
+def start(boot, *xen_args: str, **settings) -> FullXen:
     lab = boot(
         linux=LINUX,
         cpus=2,
@@ -52,6 +59,7 @@ def start(boot, *xen_args: str) -> FullXen:
         memory_mb=MACHINE_MB,
         devices=("nvme", "edu"),
         xen_args=xen_args,
+        **settings,
     )
     events.provide_virtual_disk(lab)
     config = DomuConfig(
@@ -100,11 +108,25 @@ class TestFullXen:
         full.domu.sweep_disk()
         full.assert_healthy()
 
+    def test_a_guests_tables_do_not_come_from_dom0s_reserve(self, full: FullXen) -> None:
+        """It has none for Dom0's frames, and they would stay until it dies."""
+        domu = full.domu.target
+        granter, grantee = full.dom0_frames, Guest.load(full.lab, domu, domu.domid)
+        firsts = granter.superpages(8)
+        full.wait_until_full()
+
+        def map_each() -> None:
+            for first in firsts:
+                with granter.granted(first, to=grantee):
+                    pass
+
+        with pytest.raises(RuntimeError, match="map-grant"):
+            map_each()
+        full.assert_healthy()
+
     def test_an_exchange_loses_no_frame(self, full: FullXen) -> None:
         """Drivers exchange frames to get memory for DMA."""
-        if LINUX != "patched":
-            pytest.skip("the test module is built for the patched kernel")
-        guest = Guest.dom0(full.lab)
+        guest = full.dom0_frames
         status, frame = guest.exchange(*guest.alloc())
 
         assert status == "OK"
@@ -120,3 +142,25 @@ def test_page_tables_need_no_reserve(boot) -> None:
     full.dom0.assert_healthy()
     assert free_mib(full.lab) == 0
     full.domu.target.check_alive()
+
+
+def split_superpages(full: FullXen, mistake: int = 0) -> list[str]:
+    """Split Dom0's superpages, join them and split them again. Return Xen's answers."""
+    guest = full.dom0_frames
+    firsts = guest.superpages(16)
+    with guest.processes(8):  # so that the next command's tables are cached
+        pass
+    full.wait_until_full()
+    if mistake:
+        set_xen_parameters(full.lab, {"mistake": mistake})
+    return [guest.batch(op, firsts).status for op in (Op.MARK, Op.UNMARK, Op.MARK)]
+
+
+def test_a_superpage_is_split_with_no_memory(boot) -> None:
+    assert split_superpages(start(boot, "dom0-grant-reserve=0")) == ["OK"] * 3
+
+
+def test_control_a_split_fails_without_the_tables_that_are_set_aside(boot, xen_release: str) -> None:
+    full = start(boot, "dom0-grant-reserve=0", xen=xen_with_mistakes(xen_release))
+    full.lab.expect(r"d0: IOMMU unmapping .* failed|AMD-Vi: Error")
+    assert split_superpages(full, Mistake.SPLIT_ALLOCATES)[0] == "EIO"

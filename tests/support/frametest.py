@@ -8,6 +8,7 @@ import errno
 import hashlib
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -31,6 +32,8 @@ DOMID_SELF = 0x7FF0
 MAX_FRAMES = 65536
 #: Xen flushes, and may be preempted, after this many frames.
 CHUNK = 64
+#: Frames in 2 MiB, and the most that the module allocates at once.
+SUPERPAGE, MOST_AT_ONCE = 512, 256
 #: In place of the structure's address: one that Xen can read but not write.
 READ_ONLY_STRUCT = 1
 
@@ -73,6 +76,10 @@ class Mistake(IntEnum):
     WRITE_ACCESS_WITHOUT_THE_TYPE = 12
     TAKE_KEEPS_THE_REFERENCES = 13
     MOVE_COPIES = 14
+    BATCH_FLUSHES_ONE_RANGE = 15
+    SPLIT_ALLOCATES = 16
+    FAILED_TAKE_KEEPS_ENTRIES_CLEAR = 17
+    MOVE_DOES_NOT_HOLD_THE_DESTINATION = 18
 
 
 class Answer(NamedTuple):
@@ -179,6 +186,16 @@ class Guest:
         """Take ordinary, zeroed pages."""
         return self._call("alloc", count)
 
+    def superpages(self, count: int) -> list[int]:
+        """Take frames until they fill that many aligned 2 MiB. Return the first frame of each."""
+        held = Counter[int]()
+        for _ in range(256):
+            held.update(frame - frame % SUPERPAGE for frame in self.alloc(MOST_AT_ONCE))
+            whole = [first for first, frames in held.items() if frames == SUPERPAGE]
+            if len(whole) >= count:
+                return whole[:count]
+        raise RuntimeError("the domain has too few contiguous, free frames")
+
     def release(self) -> list[int]:
         """Unpin and free all that the test took. Return the frames that Xen still has a reference to."""
         return self._call("release")
@@ -226,6 +243,17 @@ class Guest:
             (handle,) = to._call("map-grant", self.domid, reference)
             stack.callback(to._call, "unmap-grant", handle, frame)
             yield
+
+    def overdraw(self) -> bool:
+        """Ask for 2 MiB more, for good. Tell whether Xen gave them."""
+        return self._call("overdraw") == [1]
+
+    def accept_transfer(self, sender: Guest) -> int:
+        return self._call("accept-transfer", sender.domid)[0]
+
+    def transfer(self, frame: int, to: Guest, reference: int) -> bool:
+        """Tell whether the frame arrived. Its page gets another in any case."""
+        return self._call("transfer", frame, to.domid, reference) == [0]
 
     # The device
 

@@ -66,3 +66,17 @@ def test_linux_switch_decides_whether_fork_traps(
     result = profile(capsys, f"--linux-arg=xen_pv_fastpath={switch}", f"--xen-release={xen_release}")
     traps = result["events"]["emulated_pt_writes"]
     assert traps < 50 if switch == "on" else traps >= PAGES
+
+
+@pytest.mark.slow
+def test_a_stock_kernel_takes_no_more_instructions_than_on_stock_xen(
+    capsys: pytest.CaptureFixture[str], xen_release: str
+) -> None:
+    """Its large fork is nearly all updates of tables that aren't pinned yet."""
+    workloads = ("exit", "exec", "dirty16", "dense16", "mremap8", "mprotect8", "munmap8", "touch8")
+    common = ("--totals", "--linux=stock", "--linux-arg=norandmaps", f"--xen-release={xen_release}")
+    stock, ours = (profiles(capsys, *workloads, *common, f"--xen={xen}") for xen in ("stock", "patched"))
+
+    pairs = zip(workloads, stock, ours, strict=True)
+    ratios = {name: new["instructions"] / old["instructions"] for name, old, new in pairs}
+    assert {name: ratio for name, ratio in ratios.items() if ratio > 1} == {}

@@ -3,7 +3,7 @@
  * The calls that clear and move entries keep to their ranges, keep the frames'
  * references right, and refuse bad input:
  *
- *	fastpath_ranges TABLE OTHER DATA take|move
+ *	fastpath_ranges TABLE OTHER DATA take|move|move-race
  *	fastpath_ranges query
  */
 #include "fastpath_frames.h"
@@ -11,6 +11,7 @@
 #define MMUEXT_L1_TAKE	0x50420011
 #define MMUEXT_L1_MOVE	0x50420012
 #define RANGE_MAX	64
+#define RACES		2000
 #define SOFTWARE_BITS	0xe00
 #define ACCESSED_DIRTY	0x60
 #define GLOBAL		0x100	/* Xen sets it in every user entry. */
@@ -91,6 +92,7 @@ static void check_refusals(uint64_t command, struct range good)
 static void check_take(void)
 {
 	struct range last = { slot(ENTRIES - 1), (uintptr_t)taken, 1 };
+	void *array;
 
 	check_take_range(0, 1, 0, 1);
 	check_take_range(100, RANGE_MAX, 100, 99);
@@ -101,7 +103,20 @@ static void check_take(void)
 	set(ENTRIES - 1, MAPPING);
 	last.to = 0xffff830000000000;
 	expect(call(MMUEXT_L1_TAKE, last) == EFAULT, "Xen wrote to its own memory");
+	expect(take_one(slot(ENTRIES - 1)) == MAPPING, "a failed take changed an entry");
 	expect(!referenced(DATA, 1), "a bad array leaked a reference");
+
+	/* Only the first half of this array can be written. */
+	array = map_anonymous(0, 2, MAP_PRIVATE);
+	poke(array, 0, 1);
+	need(!munmap(array + PAGE, PAGE));
+	set(0, MAPPING);
+	set(1, NOT_PRESENT);
+	expect(call(MMUEXT_L1_TAKE, (struct range) { slot(0), (uintptr_t)array + PAGE - 8, 2 }) ==
+	       EFAULT, "a short array was accepted");
+	expect(referenced(DATA, 1), "a failed take dropped a reference");
+	expect(take_one(slot(0)) == MAPPING && take_one(slot(1)) == NOT_PRESENT,
+	       "a failed take changed an entry");
 }
 
 static void check_move(void)
@@ -149,6 +164,40 @@ static void check_move(void)
 	unpin(OTHER);
 }
 
+static atomic_bool stop;
+
+static void *pin_and_unpin(void *unused)
+{
+	run_on(1);
+	while (!stop) {
+		need(!pin(OTHER, 1));
+		unpin(OTHER);
+	}
+	return unused;
+}
+
+/* The destination keeps ceasing to be a table. A move is whole, or changes nothing. */
+static void check_move_race(void)
+{
+	struct range range = { slot(0), other_slot(0), RANGE_MAX };
+	unsigned long moved = 0, refused = 0;
+	pthread_t thread;
+
+	need(!pthread_create(&thread, NULL, pin_and_unpin, NULL));
+	while (moved < RACES || refused < RACES) {
+		int error;
+
+		set(0, MAPPING);
+		error = call(MMUEXT_L1_MOVE, range);
+		expect(take_one(slot(0)) == (error ? MAPPING : 0),
+		       error ? "a failed move changed an entry" : "an entry was copied");
+		++*(error ? &refused : &moved);
+	}
+	stop = true;
+	need(!pthread_join(thread, NULL));
+	expect(!referenced(DATA, 1), "a move leaked a reference");
+}
+
 int main(int argc, char **argv)
 {
 	open_privcmd();
@@ -159,14 +208,16 @@ int main(int argc, char **argv)
 		return 0;
 	}
 	if (argc != 5)
-		errx(2, "usage: fastpath_ranges TABLE OTHER DATA take|move");
+		errx(2, "usage: fastpath_ranges TABLE OTHER DATA take|move|move-race");
 	read_frames(argv + 1);
 
 	need(!pin(table, 1));
 	if (!strcmp(argv[4], "take"))
 		check_take();
-	else
+	else if (!strcmp(argv[4], "move"))
 		check_move();
+	else
+		check_move_race();
 	unpin(table);
 	return 0;
 }

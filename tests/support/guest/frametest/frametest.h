@@ -102,6 +102,10 @@ int ft_cmd_map_grants(struct ft_call *call);
 int ft_cmd_unmap_grants(struct ft_call *call);
 int ft_cmd_unmap_halves(struct ft_call *call);
 int ft_cmd_churn(struct ft_call *call);
+int ft_cmd_churn_apart(struct ft_call *call);
+int ft_cmd_overdraw(struct ft_call *call);	/* growth.c */
+int ft_cmd_accept_transfer(struct ft_call *call);
+int ft_cmd_transfer(struct ft_call *call);
 int ft_cmd_balloon_out(struct ft_call *call);	/* leaving.c */
 int ft_cmd_balloon_in(struct ft_call *call);
 int ft_cmd_exchange_all(struct ft_call *call);

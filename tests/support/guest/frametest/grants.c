@@ -257,3 +257,28 @@ int ft_cmd_churn(struct ft_call *call)
 	ft_reply(call, churners[0].okay + churners[1].okay);
 	return err;
 }
+
+static void churn_apart(unsigned int cpu, void *data)
+{
+	const struct ft_call *call = data;
+	unsigned long round;
+	u32 handle;
+
+	churners[cpu].okay = 0;
+	for (round = 0; round < call->in[1]; round++)
+		churners[cpu].okay += !ft_map_grant(call->in[0], call->in[2 + 2 * cpu], !cpu, &handle) &&
+				      !ft_unmap_grant(handle, call->in[3 + 2 * cpu]);
+}
+
+/*
+ * churn-apart DOMID ROUNDS REFERENCE FRAME REFERENCE FRAME -> OKAY
+ *
+ * The same with a grant for each vCPU: read-only for the first, writable for the second.
+ */
+int ft_cmd_churn_apart(struct ft_call *call)
+{
+	int err = ft_on_two_vcpus(churn_apart, call);
+
+	ft_reply(call, churners[0].okay + churners[1].okay);
+	return err;
+}
