@@ -151,12 +151,12 @@ def test_default_is_patched_and_strict():
         "patched",
         "strict",
         "vtd",
-        None,
+        [],
     )
 
 
 def test_domu_gets_the_devices_and_room():
-    lab, domu = parse("--domu", "--device", "edu", "--cpus", "2", "--domu-memory", "2048")
+    lab, (domu,) = parse("--domu", "--device", "edu", "--cpus", "2", "--domu-memory", "2048")
     assert (domu.pci, domu.vcpus) == (("edu",), 2)
     assert lab.machine_mb > lab.dom0_memory_mb + 2048
 
@@ -165,6 +165,42 @@ def test_domu_gets_the_devices_and_room():
 def test_bad_usage(words, capsys):
     assert cli.main(["lab", "run", *words, "--", "true"]) == 2
     assert "error" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("words", [("--dom0-type", "pvh", "--domu"), ("--domu-type", "pvh")])
+def test_pvh_takes_the_amd_machine_and_passes_no_device(words):
+    lab, (domu,) = parse(*words)
+    assert (lab.iommu, domu.pci) == ("amd", ())
+
+
+@pytest.mark.parametrize(
+    ("kind", "pci", "disk"), [("pv", ("nvme",), "/dev/scratch"), ("pvh", (), "/dev/xvdb")]
+)
+def test_one_option_gives_a_driver_domain(kind, pci, disk):
+    _, (server, domu) = parse("--driver-domain", kind)
+    assert (server.type, server.pci) == (kind, pci)
+    assert (domu.network_from, domu.disks_from, domu.disks, domu.pci) == (
+        server.name,
+        server.name,
+        (disk,),
+        (),
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--dom0-type pvh --iommu vtd", "only for AMD"),
+        ("--domu-type hvm --iommu vtd", "only for AMD"),
+        ("--driver-domain pvh --iommu vtd", "only for AMD"),
+        ("--dom0-type pvh --xen none", "without Xen"),
+        ("--domu-type pvh --device nic", "to a PVH guest"),
+        ("--dom0-type pvh --domu --device nic", "from a PVH Dom0"),
+    ],
+)
+def test_what_a_machine_cannot_run_is_refused_before_it_boots(words, cause, capsys):
+    assert cli.main(["lab", "run", *words.split(), "--", "true"]) == 2
+    assert cause in capsys.readouterr().err
 
 
 def test_compressed_xen_is_refused(tmp_path):

@@ -82,7 +82,7 @@ def add_software_options(parser: argparse.ArgumentParser) -> None:
         type=linux,
         default=defaults.linux,
         metavar="VARIANT",
-        help="patched (the default), stock, debug, or an image's path",
+        help="patched (the default), stock, debug, distro, or an image's path",
     )
     add("--xen-release", choices=XEN_SUITES, default=defaults.xen_release, help="default: %(default)s")
     add(
@@ -108,7 +108,8 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     add_software_options(parser)
 
     add = parser.add_argument_group("machine").add_argument
-    add("--iommu", choices=config.IOMMUS, default=defaults.iommu, help="VT-d (the default) or AMD-Vi")
+    add("--iommu", choices=config.IOMMUS, help="default: vtd, or amd if a domain is PVH or HVM")
+    add("--dom0-type", choices=config.DOM0_TYPES, default=defaults.dom0_type, help="default: %(default)s")
     add("--caching-mode", action="store_true", help="make VT-d ask for a flush after each map too")
     add("--cpus", type=int, default=defaults.cpus, metavar="N", help="for every domain (default: 1)")
     add(
@@ -128,7 +129,13 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     add("--qemu-arg", action="append", default=[], metavar="ARG", help="add an argument, as --qemu-arg=-s")
 
     add = parser.add_argument_group("guest").add_argument
-    add("--domu", action="store_true", help="run in a PV DomU that has the devices passed through")
+    add("--domu", action="store_true", help="run in a DomU, which has the devices if Xen can give it any")
+    add("--domu-type", choices=config.DOMU_TYPES, help="implies --domu (default: pv)")
+    add(
+        "--driver-domain",
+        choices=config.DOMU_TYPES,
+        help="implies --domu; a guest of this type serves its network, and the nvme device as /dev/xvdb",
+    )
     add("--domu-linux", type=linux, metavar="VARIANT", help="the DomU's kernel (default: as --linux)")
     add("--domu-memory", type=int, metavar="MIB", help=f"default: {DomuConfig.memory_mb}")
 
@@ -186,23 +193,42 @@ def register(parser: argparse.ArgumentParser) -> None:
     shell.set_defaults(run=_shell)
 
 
-def configs(args: argparse.Namespace) -> tuple[LabConfig, DomuConfig | None]:
-    """Return the machine, and the guest if any, that the options ask for."""
-    if not args.domu and (args.domu_linux or args.domu_memory is not None):
+def _passed(args: argparse.Namespace, machine: LabConfig, kind: str) -> tuple[str, ...]:
+    """The devices for a guest of this type. Those that the user named are never left out in silence."""
+    possible = "pvh" not in (kind, machine.dom0_type)
+    return tuple(pci_devices(machine)) if possible or args.device else ()
+
+
+def _served(args: argparse.Namespace, machine: LabConfig, guest: DomuConfig) -> tuple[DomuConfig, DomuConfig]:
+    """A driver domain and its guest. If it can't have the NVMe device, it gets that as a virtual disk."""
+    pci = _passed(args, machine, args.driver_domain)
+    lent = (config.SCRATCH_DISK,) if "nvme" in machine.devices and not pci else ()
+    server = replace(guest, type=args.driver_domain, name="driver", linux=None, pci=pci, disks=lent)
+    disks = ("/dev/xvdb",) if lent else (config.SCRATCH_DISK,) if "nvme" in pci else ()
+    return server, replace(guest, network_from=server.name, disks_from=server.name, disks=disks)
+
+
+def configs(args: argparse.Namespace) -> tuple[LabConfig, list[DomuConfig]]:
+    """Return the machine and its guests, as the options ask for them. The last runs the command."""
+    in_domu = args.domu or args.domu_type or args.driver_domain
+    if not in_domu and (args.domu_linux or args.domu_memory is not None):
         raise UsageError("--domu-linux and --domu-memory describe a DomU; add --domu")
-    if args.domu and args.xen == "none":
+    if in_domu and args.xen == "none":
         raise UsageError("--domu needs a hypervisor; drop --xen none")
+    translated = {args.dom0_type, args.domu_type, args.driver_domain} & {"pvh", "hvm"}
     domu_mb = DomuConfig.memory_mb if args.domu_memory is None else args.domu_memory
+    all_guests_mb = domu_mb * (2 if args.driver_domain else 1)
     try:
         machine = LabConfig(
             xen=args.xen,
             linux=args.linux,
             xen_release=args.xen_release,
             dom0_iommu=args.dom0_iommu,
-            iommu=args.iommu,
+            dom0_type=args.dom0_type,
+            iommu=args.iommu or ("amd" if translated else LabConfig.iommu),
             caching_mode=args.caching_mode,
             cpus=args.cpus,
-            memory_mb=args.memory + max(domu_mb + 2 * config.XEN_OWN_MB, config.SPARE_MB),
+            memory_mb=args.memory + max(all_guests_mb + 2 * config.XEN_OWN_MB, config.SPARE_MB),
             dom0_memory_mb=args.memory,
             mitigations=args.mitigations,
             icount=args.icount,
@@ -213,31 +239,40 @@ def configs(args: argparse.Namespace) -> tuple[LabConfig, DomuConfig | None]:
             boot_timeout=args.boot_timeout,
         )
         guest = DomuConfig(
+            type=args.domu_type or DomuConfig.type,
             linux=args.domu_linux,
             vcpus=args.cpus,
             memory_mb=domu_mb,
-            pci=tuple(pci_devices(machine)),
+            pci=(),
             linux_args=machine.linux_args,
         )
+        guests: list[DomuConfig] = []
+        if args.driver_domain:
+            guests += _served(args, machine, guest)
+        elif in_domu:
+            guests.append(replace(guest, pci=_passed(args, machine, guest.type)))
+        for each in guests:
+            machine.require_room_for(each)
     except PiBoosterError as error:
         raise UsageError(str(error)) from None
-    return machine, guest if args.domu else None
+    return machine, guests
 
 
 @contextlib.contextmanager
 def _booted(args: argparse.Namespace) -> Iterator[Domain]:
-    machine, guest = configs(args)
+    machine, guests = configs(args)
+    model = config.DEVICE_MODEL if any(guest.type == "hvm" for guest in guests) else ()
     require_distinct("--copy", (destination for _, destination in args.copy))
     require_distinct("--fetch", (str(place) for _, place in args.fetch))
     try:
-        lab = Lab(replace(machine, root_overlay=packages.installed(args.package, machine)))
+        lab = Lab(replace(machine, root_overlay=packages.installed([*args.package, *model], machine)))
         if args.show_qemu:
             print(f"cd {shlex.quote(str(lab.directory))} && {lab.command_line}", file=sys.stderr)
             print(f"Serial log: {lab.serial_log}", file=sys.stderr)
         if os.isatty(2):
             print("Booting the lab...", file=sys.stderr, flush=True)
         with lab:
-            domain = lab.start_domu(guest) if guest else lab.dom0
+            domain = [lab.dom0, *map(lab.start_domu, guests)][-1]
             for parcel, destination in args.copy:
                 parcel.put(domain, destination)
             yield domain

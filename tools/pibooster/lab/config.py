@@ -18,6 +18,10 @@ XEN_VARIANTS = (*XenBuilder.variants, "none")
 LINUX_VARIANTS = tuple(LinuxBuilder.variants)
 DOM0_IOMMU_MODES = ("strict", "relaxed")
 IOMMUS = tuple(MODELS)
+DOM0_TYPES = ("pv", "pvh")
+DOMU_TYPES = ("pv", "pvh", "hvm")
+#: The Debian packages that Dom0 needs for an HVM guest. The guest image lacks them.
+DEVICE_MODEL = ("qemu-system-xen", "seabios")
 #: "nic" is two cards joined only to each other, whose PCI names are "nic" and "nic-peer".
 DEVICES = ("edu", "edu-peer", "nvme", "nic")
 MAX_CPUS = 64  # CONFIG_NR_CPUS in configs/lab.config
@@ -53,6 +57,8 @@ class LabConfig:
     xen: str | XenBuild | Path = "patched"
     linux: str | LinuxBuild | Path = "patched"
     xen_release: str = DEFAULT_XEN
+    #: A PVH Dom0 needs the "amd" machine. It is strict whatever `dom0_iommu` says.
+    dom0_type: str = "pv"
     dom0_iommu: str = "strict"
     #: The type of machine: "vtd" is Intel's, and "amd" AMD's.
     iommu: str = "vtd"
@@ -78,6 +84,8 @@ class LabConfig:
         _choose("Xen release", self.xen_release, XEN_SUITES)
         _choose("Dom0 IOMMU mode", self.dom0_iommu, DOM0_IOMMU_MODES)
         _choose("IOMMU", self.iommu, IOMMUS)
+        _choose("type of Dom0", self.dom0_type, DOM0_TYPES)
+        self.require_type(self.dom0_type, "Dom0")
         for device in self.devices:
             _choose("device", device, DEVICES)
         _check_size(self.cpus, self.dom0_memory_mb)
@@ -88,6 +96,24 @@ class LabConfig:
                 f"a machine of {self.machine_mb} MiB can't hold Xen and a Dom0 of "
                 f"{self.dom0_memory_mb} MiB; give it {self.dom0_memory_mb + XEN_OWN_MB} or more"
             )
+
+    def require_type(self, kind: str, what: str) -> None:
+        """Refuse a type of domain that this machine can't run."""
+        if kind == "pv":
+            return
+        if self.native:
+            raise PiBoosterError(f"a machine without Xen has no {kind.upper()} {what}; choose a Xen variant")
+        if not self.model.runs_hvm:
+            raise PiBoosterError(
+                f"a {kind.upper()} {what} needs hardware virtualisation, which QEMU emulates only for AMD; "
+                'choose the amd machine, with --iommu amd or iommu="amd"'
+            )
+
+    def require_room_for(self, guest: DomuConfig) -> None:
+        """Refuse a guest that this machine can't run."""
+        self.require_type(guest.type, "guest")
+        if guest.pci and self.dom0_type == "pvh":
+            raise PiBoosterError("Xen can't pass a device through from a PVH Dom0; give the guest pci=()")
 
     @property
     def native(self) -> bool:
@@ -107,10 +133,16 @@ class LabConfig:
         return self.dom0_memory_mb + SPARE_MB if self.memory_mb is None else self.memory_mb
 
 
+class _Usual(tuple[str, ...]):
+    """A default, as against the same value given on purpose."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class DomuConfig:
-    """A PV guest with an IOMMU context, a virtual root disk and a virtual NIC."""
+    """A guest with a virtual root disk, a virtual NIC and, unless it is PVH, an IOMMU context."""
 
+    #: "pvh" and "hvm" need the "amd" machine.
+    type: str = "pv"
     #: By default, the same kernel as Dom0.
     linux: str | LinuxBuild | Path | None = None
     #: By default "domu1", "domu2" and so on.
@@ -118,9 +150,14 @@ class DomuConfig:
     vcpus: int = 1
     memory_mb: int = 384
     #: The lab's devices to pass through: "nvme", "edu", "edu-peer", "nic" or "nic-peer".
-    pci: tuple[str, ...] = ("nvme",)
-    #: Block devices of Dom0's that become xvdb, xvdc and so on. The root is xvda.
+    #: A PVH guest can have none, and that is its default.
+    pci: tuple[str, ...] = _Usual(("nvme",))
+    #: Block devices that become xvdb, xvdc and so on. The root is xvda, and always Dom0's.
     disks: tuple[str, ...] = ()
+    #: The name of a running guest that has `disks` and serves them, in Dom0's place.
+    disks_from: str | None = None
+    #: The name of a running guest that serves the virtual NIC, and routes its packets.
+    network_from: str | None = None
     #: Mount the root read-only, with /tmp, /var/tmp and /root in memory, so that the guest can be
     #: saved in one lab and restored in another.
     movable: bool = False
@@ -130,7 +167,12 @@ class DomuConfig:
 
     def __post_init__(self) -> None:
         _choose("Linux variant", self.linux, LINUX_VARIANTS)
+        _choose("type of guest", self.type, DOMU_TYPES)
         _check_size(self.vcpus, self.memory_mb)
+        if self.type == "pvh" and isinstance(self.pci, _Usual):
+            object.__setattr__(self, "pci", ())
+        if self.type == "pvh" and self.pci:
+            raise PiBoosterError("Xen can't pass a device through to a PVH guest; choose pv or hvm")
         if self.name is not None and not re.fullmatch(r"[A-Za-z][\w.-]*", self.name, re.ASCII):
             raise PiBoosterError(
                 f"bad domain name {self.name!r}; use a letter, then letters, digits, '.', '_', '-'"

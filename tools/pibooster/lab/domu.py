@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A PV guest, run by the real xl.
+"""A guest, run by the real xl.
 
 Its agent listens on the virtual NIC, and a socat in Dom0 relays the connection. TCP carries the
 link through a migration; for a save, the agent is paused and later reached over a new connection.
@@ -13,6 +13,7 @@ import json
 import re
 import signal
 import string
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -21,7 +22,7 @@ from pibooster.errors import PiBoosterError
 from pibooster.lab import logs
 from pibooster.lab.binaries import OwnImage, resolve_linux
 from pibooster.lab.channel import Message
-from pibooster.lab.config import BRIDGE, DOM0_ADDRESS, DomuConfig, LabConfig
+from pibooster.lab.config import BRIDGE, DEVICE_MODEL, DOM0_ADDRESS, DomuConfig, LabConfig
 from pibooster.lab.domain import Domain, LabJob
 from pibooster.lab.initramfs import GUEST_LAB_DIR
 from pibooster.lab.machine import READ_ONLY_NAMESPACE, linux_command_line
@@ -37,6 +38,14 @@ _PCIFRONT_WORKAROUNDS = (
     # winner uses, and detaching the device then oopses.
     "initcall_blacklist=pci_sysfs_init",
 )
+# With proxy ARP, every domain is reached as if it were on Dom0's bridge.
+_SERVE = """
+cd /proc/sys/net/ipv4
+echo 1 | tee ip_forward >conf/all/proxy_arp
+echo 0 >neigh/eth0/proxy_delay
+mkdir -p /var/log/xen /run/xen
+xl devd
+"""
 _LAST_WORDS = re.compile(r"Kernel panic|reboot: (Power down|System halted|Restarting system)")
 
 
@@ -54,14 +63,19 @@ def xl_config(
     lab: LabConfig, config: DomuConfig, *, name: str, slot: int, kernel: str, pci: list[str]
 ) -> str:
     """Return a guest's configuration file."""
-    more = ["iommu=soft", "swiotlb=8192", *_PCIFRONT_WORKAROUNDS, "lab_root=/dev/xvda"]
+    more = ["iommu=soft", "swiotlb=8192", *_PCIFRONT_WORKAROUNDS] if config.type == "pv" else []
+    more += ["lab_root=/dev/xvda"]
     more += ["lab_read_only=1"] if config.movable else []
     more += [f"lab_address={address_of(slot)}", f"lab_port={_AGENT_PORT}", *config.linux_args]
-    disks = [(f"/dev/{root_disk(config, slot)}", "ro" if config.movable else "rw")]
-    disks += [(disk, "rw") for disk in config.disks]
+    disks = [(f"/dev/{root_disk(config, slot)}", "access=ro" if config.movable else "access=rw")]
+    served = f",backend={config.disks_from}" if config.disks_from else ""
+    disks += [(disk, f"access=rw{served}") for disk in config.disks]
+    link = (
+        f"backend={config.network_from},ip={address_of(slot)}" if config.network_from else f"bridge={BRIDGE}"
+    )
     settings = {
         "name": name,
-        "type": "pv",
+        "type": config.type,
         "kernel": kernel,
         "ramdisk": INITRAMFS,
         # A passed-through NIC may have taken the name eth0, so the virtual one is named last.
@@ -69,13 +83,15 @@ def xl_config(
         "memory": config.memory_mb,
         "vcpus": config.vcpus,
         "disk": [
-            f"vdev=xvd{letter},access={access},format=raw,backendtype=phy,script={_HOTPLUG},target={disk}"
-            for letter, (disk, access) in zip(string.ascii_lowercase, disks, strict=False)
+            f"vdev=xvd{letter},{options},format=raw,backendtype=phy,script={_HOTPLUG},target={disk}"
+            for letter, (disk, options) in zip(string.ascii_lowercase, disks, strict=False)
         ],
-        "vif": [f"mac=00:16:3e:77:00:{slot:02x},bridge={BRIDGE},script={_HOTPLUG}"],
-        "passthrough": "enabled",
+        "vif": [f"mac=00:16:3e:77:00:{slot:02x},type=vif,{link},script={_HOTPLUG}"],
+        "passthrough": "disabled" if config.type == "pvh" else "enabled",
         "pci": pci,
         "on_reboot": "destroy",
+        "driver_domain": 1,
+        **({"vga": "none", "vnc": 0} if config.type == "hvm" else {}),
     }
     lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
     return "\n".join([*lines, *config.xl_config, ""])
@@ -118,12 +134,21 @@ class Domu(SlottedDomain):
         self._console: LabJob | None = None
         self._console_text = ""
         self._destroyed = False
+        self._serving = False
 
     @classmethod
     def create(cls, lab: DomuHost, config: DomuConfig) -> Self:
         """Boot a guest. Nothing of it is left if that fails."""
+        lab.config.require_room_for(config)
         for device in config.pci:
             lab.pci_address(device)
+        if config.type == "hvm" and lab.dom0.run(["dpkg", "-s", *DEVICE_MODEL], check=False).status:
+            raise PiBoosterError(
+                "an HVM guest needs a device model in Dom0; boot the lab with "
+                f"root_overlay=pibooster.lab.packages.installed({DEVICE_MODEL}, config)"
+            )
+        for name in filter(None, (config.network_from, config.disks_from)):
+            lab.toolstack.named(name)._serve()
         domu = cls(lab, config, lab.toolstack.free_slot())
         domu._move_to(lab)
         try:
@@ -143,6 +168,19 @@ class Domu(SlottedDomain):
         elif issubclass(kind, Exception):  # after an interrupt, the whole machine is about to go
             with contextlib.suppress(PiBoosterError):
                 self.destroy()
+
+    def _serve(self) -> None:
+        """Become a driver domain."""
+        if not self._serving:
+            self.run(["sh", "-ec", _SERVE])
+            self._serving = True
+
+    def _route_to(self, address: str) -> None:
+        """Have the guests between this one and Dom0 send packets for `address` this way."""
+        if self.config.network_from:
+            router = self._lab.toolstack.named(self.config.network_from)
+            router.run(["ip", "route", "replace", address, "dev", f"vif{self.domid}.0"])
+            router._route_to(address)
 
     def _xl(self, *args: str, check: bool = True) -> str:
         return self._lab.dom0.run(["xl", *args], timeout=_XL_SECONDS, check=check).stdout
@@ -182,6 +220,8 @@ class Domu(SlottedDomain):
 
     def _connect(self) -> None:
         self.find_domid()
+        if self.config.network_from:  # its hotplug script adds its own route
+            self._lab.toolstack.named(self.config.network_from)._route_to(self.address)
         peer = f"TCP:{self.address}:{_AGENT_PORT},nodelay,forever,interval=0.2"
         relay = self._lab.dom0.spawn(["socat", "-b131072", "STDIO", peer], sink=self._relay_output)
         self._relay = relay
@@ -245,6 +285,7 @@ class Domu(SlottedDomain):
 
     def attach(self, device: str) -> None:
         """Pass one of the lab's devices through, and wait until the guest has it."""
+        self._lab.config.require_room_for(replace(self.config, pci=(device,)))
         self._xl("pci-attach", self.name, self._lab.toolstack.assignable(device))
         self.name_device(device)
 

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shlex
 import shutil
 import tempfile
@@ -27,6 +28,7 @@ from pibooster.lab.trace import IommuTrace
 from pibooster.paths import cache_dir
 
 _KEEP_LOGS_SECONDS = 7 * 24 * 3600
+_HALTED = re.compile(r"\(XEN\) .*Hardware Dom0 (halted|crashed)")
 _BULKY_FILES = (machine.INITRAMFS, machine.SCRATCH_IMAGE, machine.TRACE_LOG)
 
 
@@ -128,6 +130,8 @@ class Lab:
             raise PiBoosterError("the lab is not running; use it inside `with Lab(...) as lab:`")
         status = self.qemu.status
         if status is None:
+            if _HALTED.search(logs.read_log(self.serial_log)):
+                raise self.dom0.crash("has halted, and Xen with it")
             return
         if status == 0:
             raise self.dom0.crash("stopped: the machine crashed, rebooted or powered off")
@@ -170,7 +174,7 @@ class Lab:
         return machine.pci_address(self.config, device)
 
     def start_domu(self, config: DomuConfig | None = None) -> Domu:
-        """Start a PV guest with xl, and wait until it takes commands."""
+        """Start a guest with xl, and wait until it takes commands."""
         return Domu.create(self, config or DomuConfig())
 
     def traced_flushes(self, domain: Domain | None = None) -> int:

@@ -45,6 +45,7 @@ def xen_command_line(config: LabConfig) -> str:
     """Return Xen's parameters."""
     words = ["console=com1", "loglvl=all", "guest_loglvl=all", "serial_tx_buffer=256k", "bootscrub=no"]
     words += [f"dom0_mem={config.dom0_memory_mb}M,max:{config.dom0_memory_mb}M"]
+    words += ["dom0=pvh"] if config.dom0_type == "pvh" else []
     words += ["dom0-iommu=strict"] if config.dom0_iommu == "strict" else []
     # On a busy host, credit2 can leave a runnable vCPU waiting for ever beside an idle CPU.
     words += ["sched=credit"] if config.cpus > 1 else []
@@ -114,7 +115,9 @@ def _boot(config: LabConfig) -> list[str]:
 def qemu_arguments(config: LabConfig, *, agent_fd: int, monitor_fd: int) -> list[str]:
     """Return QEMU's arguments. The agent and the monitor use sockets that QEMU inherits."""
     args = _platform(config) + _devices(config)
-    args += _device("virtio-serial-pci", "agent", "max_ports=2", "ioeventfd=off")
+    # By default virtio goes round the IOMMU, which a PVH Dom0's addresses need.
+    translated = ("iommu_platform=on", "disable-legacy=on") if config.dom0_type == "pvh" else ()
+    args += _device("virtio-serial-pci", "agent", "max_ports=2", "ioeventfd=off", *translated)
     args += ["-chardev", f"socket,id=agent,fd={agent_fd}", "-device", "virtserialport,nr=1,chardev=agent"]
     args += ["-chardev", f"socket,id=monitor,fd={monitor_fd}", "-mon", "monitor,mode=control"]
     args += ["-serial", f"file:{SERIAL_LOG}", "-D", TRACE_LOG]

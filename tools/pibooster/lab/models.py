@@ -10,6 +10,8 @@ class Model:
 
     cpu: str
     iommu: str
+    #: Whether the CPU can run PVH and HVM domains. QEMU has SVM, and no VMX.
+    runs_hvm: bool = False
     #: The trace events for IOTLB flushes, waits and refused DMA, which :mod:`pibooster.lab.trace` reads.
     events: tuple[str, ...]
     #: The one for IOTLB misses. It is off until someone asks, as it can log a line for each page of DMA.
@@ -38,7 +40,9 @@ MODELS = {
         miss_event="vtd_iotlb_page_update",
     ),
     "amd": Model(
-        cpu="EPYC,-monitor",
+        # QEMU reports an intercepted rdtscp as rdtsc, for which Xen crashes the domain.
+        cpu="EPYC,-monitor,-rdtscp",
+        runs_hvm=True,
         iommu="amd-iommu,intremap=on,dma-remap=on",
         events=("amdvi_all_inval", "amdvi_pages_inval", "amdvi_completion_wait", "amdvi_page_fault"),
         miss_event="amdvi_cache_update",

@@ -76,6 +76,14 @@ class Toolstack(Generic[_G]):
                 raise PiBoosterError(f"{other.name} has this guest's name or address; destroy it first")
         self.domus.append(domu)
 
+    def named(self, name: str) -> _G:
+        """Return a running guest."""
+        for domu in self.domus:
+            if domu.name == name:
+                return domu
+        running = ", ".join(domu.name for domu in self.domus) or "none"
+        raise PiBoosterError(f"no guest is called {name!r} (running: {running}); start it first")
+
     def kernel(self, image: Path) -> str:
         """Copy a kernel into Dom0, once, and return its path there."""
         data = image.read_bytes()

@@ -14,7 +14,13 @@ add)
 	xenstore-write "$XENBUS_PATH/physical-device" "$(stat -L -c %t:%T "$disk")"
 	;;
 online)
-	ip link set "${vif:?}" master xenbr0 up
+	if [ -e /sys/class/net/xenbr0 ]; then
+		ip link set "${vif:?}" master xenbr0 up
+	else # a driver domain routes
+		echo 0 >"/proc/sys/net/ipv4/neigh/${vif:?}/proxy_delay"
+		ip link set "$vif" up
+		ip route replace "$(xenstore-read "${XENBUS_PATH:?}/ip")" dev "$vif"
+	fi
 	xenstore-write "${XENBUS_PATH:?}/hotplug-status" connected
 	;;
 esac
