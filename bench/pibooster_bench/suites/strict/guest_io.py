@@ -3,114 +3,45 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from pibooster.errors import PiBoosterError
-from pibooster.lab import BRIDGE, DOM0_ADDRESS, NIC_INTERFACES, SCRATCH_DISK, Domu, DomuConfig, Lab
-from pibooster.target import Target
-from pibooster_bench.machines.services import service
-from pibooster_bench.results import Kind, Sample
+from pibooster.lab import BRIDGE, DOM0_ADDRESS, NIC_INTERFACES, Domu, Lab
+from pibooster_bench.results import Sample
 from pibooster_bench.suite import Context, Platform, Setting
-from pibooster_bench.suites.cases import TIMEOUT, rounds, with_instruction_twin
+from pibooster_bench.suites.cases import with_instruction_twin
 from pibooster_bench.suites.strict import common
-
-_MIB = 2**20
-#: With no IOMMU context, a guest has no flushes of its own.
-_GUEST = DomuConfig(
-    linux="stock", pci=(), disks=(SCRATCH_DISK,), memory_mb=256, xl_config=('passthrough = "disabled"',)
+from pibooster_bench.suites.strict.work import (
+    SIZES,
+    Work,
+    disk_work,
+    measure_all,
+    netperf,
+    netserver,
+    small_packets,
+    start_guest,
+    stream,
 )
-_DISK = "/dev/xvdb"
+
 #: At the far end of the pair of NICs, in a namespace of Dom0's.
 _BEYOND_THE_NIC, _FAR = "10.77.0.200", "far"
 _TRIP_BYTES = (100, 700, 1400)
-_SMALL_PACKET_BYTES, _TCP_OPTION_BYTES = 200, 12
-_WRITES_A_MIB = 16
-_DISKLOAD_SOURCE, _DISKLOAD = Path(__file__).with_name("diskload.c"), "/run/diskload"
-#: The direction, order and size of the requests, by the end of the metric's name.
-_DISK_WORK = {
-    "write": ("write", "sequential", _MIB),
-    "read": ("read", "sequential", _MIB),
-    "write-4k": ("write", "scattered", 4096),
-    "read-4k": ("read", "scattered", 4096),
-}
-
-
-@dataclass(frozen=True)
-class _Work:
-    """A guest's command that does a given number of operations."""
-
-    metric: str
-    guest: Target
-    command: Callable[[int], list[str]]
-    operations: int
-    #: The figures are for each `per`, which is so many operations.
-    per: str
-    operations_per: int
-    tso: bool = True
-
-    def run(self, operations: int) -> None:
-        self.guest.run(self.command(operations), timeout=TIMEOUT)
-
-
-def _netperf(address: str, test: str, amount: int, *options: str) -> list[str]:
-    # A negative length is in bytes or transactions.
-    return ["netperf", "-H", address, "-t", test, "-l", str(-amount), "-P", "0", "--", *options]
-
-
-def _stream(address: str, test: str, writes: int) -> list[str]:
-    size = _MIB // _WRITES_A_MIB
-    return _netperf(address, test, writes * size, "-m", f"{size},{size}")
 
 
 def _round_trips(size: int, count: int) -> list[str]:
-    return _netperf(DOM0_ADDRESS, "TCP_RR", count, "-r", f"{size},1", "-D")
+    return netperf(DOM0_ADDRESS, "TCP_RR", count, "-r", f"{size},1", "-D")
 
 
-def _small_packets(count: int) -> list[str]:
-    # The largest segment holds one write, or TCP would join those that have to wait.
-    sizes = ("-m", str(_SMALL_PACKET_BYTES), "-G", str(_SMALL_PACKET_BYTES + _TCP_OPTION_BYTES))
-    return _netperf(DOM0_ADDRESS, "TCP_STREAM", count * _SMALL_PACKET_BYTES, "-D", *sizes)
-
-
-def _disk(direction: str, order: str, block: int, count: int) -> list[str]:
-    return [_DISKLOAD, _DISK, direction, order, str(block), str(count)]
-
-
-def _network_work(context: Context, sender: Domu, receiver: Domu) -> Iterator[_Work]:
-    def stream(metric: str, address: str, test: str = "TCP_STREAM") -> _Work:
-        writes = context.number("mib") * _WRITES_A_MIB
-        return _Work(metric, sender, partial(_stream, address, test), writes, "MiB", _WRITES_A_MIB)
-
+def _network_work(context: Context, sender: Domu, receiver: Domu) -> Iterator[Work]:
     for place, address in (("dom0", DOM0_ADDRESS), ("guest", receiver.address), ("nic", _BEYOND_THE_NIC)):
-        yield stream(f"send-to-{place}", address)
-        yield replace(stream(f"send-to-{place}-no-tso", address), tso=False)
-    yield stream("receive", DOM0_ADDRESS, "TCP_MAERTS")
+        yield stream(context, f"send-to-{place}", sender, address)
+        yield replace(stream(context, f"send-to-{place}-no-tso", sender, address), tso=False)
+    yield stream(context, "receive", sender, DOM0_ADDRESS, "TCP_MAERTS")
     count = context.number("transactions")
     for size in _TRIP_BYTES:
-        yield _Work(f"round-trips-{size}", sender, partial(_round_trips, size), count, "1000 trips", 1000)
-    yield _Work("small-packets", sender, _small_packets, count, "1000 packets", 1000, tso=False)
-
-
-def _disk_work(context: Context, name: str, guest: Domu) -> Iterator[_Work]:
-    guest.put(_DISKLOAD, context.system.compile(_DISKLOAD_SOURCE, "-static", "-s").read_bytes(), 0o755)
-    for kind, (direction, order, block) in _DISK_WORK.items():
-        count = context.number("disk-mib" if block == _MIB else "ios")
-        command = partial(_disk, direction, order, block)
-        yield _Work(f"{name}-{kind}", guest, command, count, "MiB", _MIB // block)
-
-
-def _start_guest(lab: Lab, *, persistent: bool) -> Domu:
-    arguments = () if persistent else ("xen_blkfront.feature_persistent=0",)
-    guest = lab.start_domu(replace(_GUEST, vcpus=lab.config.cpus, linux_args=arguments))
-    node = guest.get(f"/sys/block/{_DISK.removeprefix('/dev/')}/device/nodename").decode().strip()
-    offered = lab.dom0.run(["xenstore-read", f"/local/domain/{guest.domid}/{node}/feature-persistent"])
-    if int(offered.stdout) != persistent:
-        raise PiBoosterError(f"{guest.name}'s disk did not come up with feature-persistent={persistent:d}")
-    return guest
+        yield Work(f"round-trips-{size}", sender, partial(_round_trips, size), count, "1000 trips", 1000)
+    yield small_packets(context, sender)
 
 
 def _bridge_a_nic(lab: Lab) -> None:
@@ -126,61 +57,17 @@ def _bridge_a_nic(lab: Lab) -> None:
     )
 
 
-def _netserver(target: Target, *prefix: str) -> contextlib.AbstractContextManager[None]:
-    # With -f it doesn't fork, which would cost a stock Dom0 kernel flushes that are not the traffic's.
-    return service(target, [*prefix, "netserver", "-D", "-f", "-4"], "Starting netserver")
-
-
-def _measure(context: Context, work: _Work) -> list[Sample]:
-    lab = common.lab_of(context)
-
-    counters = {"flushes": lab.traced_flushes, "waits": lab.traced_waits, "misses": lab.traced_misses}
-
-    def run(operations: int) -> tuple[dict[str, int], int]:
-        began = context.cost()
-        before = {name: read() for name, read in counters.items()}
-        work.run(operations)
-        return {name: read() - before[name] for name, read in counters.items()}, context.cost() - began
-
-    counts, cost = run(work.operations)
-    units = work.operations / work.operations_per
-    samples = [
-        Sample(f"{work.metric}.{name}", count / units, f"{name}/{work.per}", Kind.EVENTS)
-        for name, count in counts.items()
-    ]
-    if not context.icount:
-        return [*samples, Sample(work.metric, cost / units / 1e6, f"ms/{work.per}", Kind.WALL_TIME)]
-    # Starting the program costs every group the same, and would draw each ratio towards 1.
-    each = (cost - run(1)[1]) / (work.operations - 1) * work.operations_per
-    return [*samples, Sample(work.metric, each, f"instructions/{work.per}", Kind.INSTRUCTIONS)]
-
-
 def _guest_io(context: Context) -> Iterator[Sample]:
     lab = common.lab_of(context)
-    first, second = _start_guest(lab, persistent=True), _start_guest(lab, persistent=False)
-    # The image has no such file, and without it netperf crashes when it sets a segment size.
-    first.put("/etc/protocols", b"tcp 6 TCP\n")
+    first, second = start_guest(lab, persistent=True), start_guest(lab, persistent=False)
     _bridge_a_nic(lab)
-    everything: list[_Work] = []
+    everything: list[Work] = []
     if context.settings["work"] != "disk":
         everything += _network_work(context, first, second)
     if context.settings["work"] != "network":
-        everything += [*_disk_work(context, "persistent-disk", first), *_disk_work(context, "disk", second)]
-    with _netserver(lab.dom0), _netserver(lab.dom0, "ip", "netns", "exec", _FAR), _netserver(second):
-        for recorded in rounds(context):
-            for work in everything:
-                with contextlib.nullcontext() if work.tso else _without_tso(work.guest):
-                    if recorded:
-                        yield from _measure(context, work)
-                    else:
-                        work.run(work.operations)
-
-
-@contextlib.contextmanager
-def _without_tso(guest: Target) -> Iterator[None]:
-    guest.run(["ethtool", "-K", "eth0", "tso", "off"])
-    yield
-    guest.run(["ethtool", "-K", "eth0", "tso", "on"])
+        everything += [*disk_work(context, "persistent-disk", first), *disk_work(context, "disk", second)]
+    with netserver(lab.dom0), netserver(lab.dom0, "ip", "netns", "exec", _FAR), netserver(second):
+        yield from measure_all(context, everything)
 
 
 SUITES = with_instruction_twin(
@@ -191,12 +78,7 @@ SUITES = with_instruction_twin(
         Platform(),
         {
             "work": Setting("all", "all", "which cases to run", choices=("all", "network", "disk")),
-            "mib": Setting(8, 32, "MiB in each stream"),
-            "disk-mib": Setting(16, 64, "disk requests of 1 MiB", minimum=2),
-            "transactions": Setting(1000, 4000, "round trips, and small packets", minimum=2),
-            "ios": Setting(512, 2048, "disk requests of 4 KiB", minimum=2),
-            "rounds": Setting(1, 1, "measurements of each case in one boot"),
-            "warmups": Setting(1, 1, "unrecorded rounds before those", minimum=0),
+            **SIZES,
         },
     )
 )
