@@ -14,17 +14,17 @@ _SOURCE = Path(__file__).with_name("plugin.c")
 _OUTPUT = "instruction-counts"
 
 
+def with_plugin(config: LabConfig, source: Path, *options: str) -> LabConfig:
+    plugin = guest_program(source, "-shared", "-fPIC")
+    argument = ",".join(option.replace(",", ",,") for option in (f"file={plugin}", *options))
+    return replace(config, qemu_args=(*config.qemu_args, "-plugin", argument))
+
+
 def with_probe(config: LabConfig, directory: Path) -> LabConfig:
     """The same machine with the plugin loaded, which writes to a file in `directory`."""
-    plugin = guest_program(_SOURCE, "-shared", "-fPIC")
-    options = (f"file={plugin}", f"out={directory / _OUTPUT}")
-    argument = ",".join(option.replace(",", ",,") for option in options)
-    return replace(
-        config,
-        qemu_args=(*config.qemu_args, "-plugin", argument),
-        # A native kernel must be where its symbols say. A PV one always is.
-        linux_args=(*config.linux_args, "nokaslr"),
-    )
+    probed = with_plugin(config, _SOURCE, f"out={directory / _OUTPUT}")
+    # A native kernel must be where its symbols say. A PV one always is.
+    return replace(probed, linux_args=(*config.linux_args, "nokaslr"))
 
 
 def take_counts(directory: Path, symbols: Symbols) -> Counts:

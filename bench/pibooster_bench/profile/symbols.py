@@ -56,6 +56,13 @@ class Symbols:
         return Function(layer, name), is_entry
 
 
+def address_of(function: str, elf: Path) -> int:
+    for address, name in _text_symbols(elf):
+        if name == function:
+            return address
+    raise PiBoosterError(f"{elf} has no function {function}(); this count needs Xen 4.17 or 4.20")
+
+
 def _text_symbols(elf: Path) -> list[tuple[int, str]]:
     try:
         result = subprocess.run(

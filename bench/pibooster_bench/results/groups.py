@@ -39,6 +39,8 @@ class GroupSpec:
     dormant_patches: bool = False
     #: Xen is patched although Linux isn't.
     xen_alone: bool = False
+    #: Xen is stock although Linux isn't.
+    stock_xen: bool = False
 
     @property
     def patched(self) -> bool:
@@ -47,7 +49,7 @@ class GroupSpec:
 
     @property
     def patched_xen(self) -> bool:
-        return self.patched or self.xen_alone
+        return (self.patched and not self.stock_xen) or self.xen_alone
 
 
 class Group(StrEnum):
@@ -64,6 +66,7 @@ class Group(StrEnum):
         GroupSpec("everything on, with a relaxed Dom0 in any scenario", Cache.ON, relaxed=True),
     )
     XEN_ONLY = "xen-only", GroupSpec("stock Linux on the patched Xen", xen_alone=True)
+    LINUX_ONLY = "linux-only", GroupSpec("patched Linux on stock Xen", dormant_patches=True, stock_xen=True)
     OFF = "off", GroupSpec("patched, with the cache off", Cache.OFF)
     PRE = "pre", GroupSpec("patched, with the cache on before the load starts", Cache.ON)
     DYN = "dyn", GroupSpec("patched, with the cache switched on during the load", Cache.SWITCHED)

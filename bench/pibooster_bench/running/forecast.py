@@ -42,6 +42,7 @@ _ROUNDS: dict[str, Callable[[_Sizes], Cost]] = {
     "compile": lambda n: Cost(0, 3.5 * n["files"]),
     "virtual-io": lambda n: Cost(6 * n["seconds"], 12 + n["mib"] / 4 + n["ios"] / 150),
     "guest-io": lambda n: Cost(0, 15 + 2 * n["mib"] + n["transactions"] / 100 + n["ios"] / 50),
+    "back-ends": lambda n: Cost(0, 30 + n["mib"] + n["transactions"] / 400 + n["ios"] / 100),
     "domains": lambda n: Cost(0, 45),
     "forkcost": lambda n: Cost(0, 90 * n["scale"]),
     "memcost": lambda n: Cost(0, 90 * n["scale"]),

@@ -16,7 +16,7 @@ from pibooster_bench.suites.macro import (
     web,
 )
 from pibooster_bench.suites.micro import alloc, cache_scaling, flush_rate, forkcost, saturation
-from pibooster_bench.suites.strict import domains, guest_io
+from pibooster_bench.suites.strict import back_ends, domains, guest_io
 
 _MICRO = (*flush_rate.SUITES, *alloc.SUITES, *saturation.SUITES)
 _MACRO = tuple(
@@ -27,7 +27,8 @@ _MACRO = tuple(
 _STRICT = (*guest_io.SUITES, *domains.SUITES)
 
 CATALOG: dict[str, Suite] = {
-    suite.name: suite for suite in (*_MICRO, *_MACRO, *_STRICT, *forkcost.SUITES, *cache_scaling.SUITES)
+    suite.name: suite
+    for suite in (*_MICRO, *_MACRO, *_STRICT, *back_ends.SUITES, *forkcost.SUITES, *cache_scaling.SUITES)
 }
 
 #: Names that stand for several suites.

@@ -14,6 +14,7 @@ from typing import Any
 from pibooster.arguments import positive_int
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster.host.machine import Machine
+from pibooster.lab.config import DOM0_TYPES
 from pibooster_bench.commands import options
 from pibooster_bench.machines.host import HostMachine, HostOptions
 from pibooster_bench.machines.lab import LabMachine
@@ -29,7 +30,7 @@ from pibooster_bench.suite import PROFILES
 from pibooster_bench.suites.catalog import CATALOG, SETS
 
 _OPTIONS = {
-    "lab": ("xen_release", "iommu", "cpus"),
+    "lab": ("xen_release", "iommu", "cpus", "dom0_type"),
     "host": tuple(field.name for field in fields(HostOptions)),
 }
 #: With those of `_OPTIONS`, all that a resumed run takes from its folder instead.
@@ -92,6 +93,7 @@ def register(parser: argparse.ArgumentParser) -> None:
     options.add_site_option(add)
     add("--xen-release", metavar="RELEASE", help="lab: 4.17 (the default) or 4.20")
     add("--iommu", choices=("vtd", "amd"), help="lab: the emulated IOMMU (default: vtd)")
+    add("--dom0-type", choices=DOM0_TYPES, help="lab: pv (the default), or pvh with --iommu amd")
     add("--cpus", type=positive_int, metavar="N", help="lab: CPUs, except where instructions are counted")
     add("--disk-dir", metavar="FOLDER", help="host: a folder on the disk under test, for a temporary file")
     add("--peer", metavar="ADDRESS", help="host: a machine of yours that runs netserver")

@@ -74,7 +74,7 @@ def dom0(
         ("patched", True, "strict", {"off", "pre", "dyn", "fastpaths", "patched"}),
         ("patched", True, "relaxed", {"off", "pre", "dyn", "fastpaths", "patched", "patched-relaxed"}),
         ("patched", False, "strict", {"xen-only"}),
-        ("stock", True, "strict", set()),
+        ("stock", True, "strict", {"linux-only"}),
     ],
 )
 def test_a_host_offers_only_the_groups_of_its_boot(monkeypatch, xen, cache, mode, groups):
