@@ -2,11 +2,16 @@
 """The profile must agree with what is known by other means, and show each switch taking effect."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pibooster.cli import main
+from pibooster.lab import LabConfig
+from pibooster_bench.profile import probe
+from pibooster_bench.profile.command import CountedCommand
+from pibooster_bench.profile.symbols import Symbols
 
 #: The pages of the "dirty16" workload.
 PAGES = 4096
@@ -80,3 +85,64 @@ def test_a_stock_kernel_takes_no_more_instructions_than_on_stock_xen(
     pairs = zip(workloads, stock, ours, strict=True)
     ratios = {name: new["instructions"] / old["instructions"] for name, old, new in pairs}
     assert {name: ratio for name, ratio in ratios.items() if ratio > 1} == {}
+
+
+@pytest.mark.slow
+def test_stock_first_touches_fault_and_keep_what_they_touch(
+    capsys: pytest.CaptureFixture[str], xen_release: str
+) -> None:
+    workloads = ("touch8", "readwrite8", "sparse8", "syscall")
+    *touches, call = profiles(
+        capsys, *workloads, "--xen=stock", "--linux=stock", f"--xen-release={xen_release}"
+    )
+    assert [each["resident_kib"] for each in touches] == [8192, 8192, 1024]
+    assert [each["entries"]["faults"] for each in touches] == pytest.approx([2048, 4096, 256], abs=10)
+    # One entry goes to the kernel, and its iret comes back.
+    assert (call["entries"]["system_calls"], call["events"]["xen_entries"]) == pytest.approx((1, 2), abs=0.02)
+    assert call["events"]["tlb_shootdowns"] == 0
+
+
+@pytest.mark.slow
+def test_a_pvh_domain_takes_its_page_faults_without_xen(
+    capsys: pytest.CaptureFixture[str], xen_release: str
+) -> None:
+    software = ("--xen=stock", "--linux=stock", f"--xen-release={xen_release}")
+    [result] = profiles(capsys, "touch8", "--dom0-type=pvh", *software)
+    assert result["events"]["page_faults"] >= 2048
+    assert result["events"]["xen_entries"] < 50
+    assert result["layers"]["xen"] < 0.05 * result["instructions"]
+
+
+@pytest.mark.slow
+def test_native_shootdowns_are_those_that_linux_counts(tmp_path: Path, boot: Any) -> None:
+    config = probe.with_probe(LabConfig(xen="none", linux="stock", cpus=2, icount=True), tmp_path)
+    lab = boot(
+        xen="none",
+        linux="stock",
+        cpus=2,
+        icount=True,
+        qemu_args=config.qemu_args,
+        linux_args=config.linux_args,
+    )
+    # One thread unmaps while another spins on the other CPU.
+    script = """
+import mmap, os, threading, zlib
+def shootdowns():
+    return sum(map(int, next(line for line in open("/proc/interrupts") if "TLB:" in line).split()[1:3]))
+def spin():
+    os.sched_setaffinity(0, {1})
+    while True:
+        zlib.crc32(bytes(1 << 24))
+os.sched_setaffinity(0, {0})
+before = shootdowns()
+threading.Thread(target=spin, daemon=True).start()
+for _ in range(300):
+    with mmap.mmap(-1, 4096) as page:
+        page[0] = 1
+print(shootdowns() - before, flush=True)
+os._exit(0)
+"""
+    own = int(lab.dom0.run(CountedCommand(lab.dom0, "/tmp").argv(["python3", "-c", script])).stdout)
+    counts = probe.take_counts(tmp_path, Symbols.load(lab.linux.vmlinux, None))
+    assert own > 20
+    assert own <= counts.events()["tlb_shootdowns"] <= own + 10

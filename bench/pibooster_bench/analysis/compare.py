@@ -14,7 +14,7 @@ from pibooster_bench.analysis.dataset import Experiment
 from pibooster_bench.analysis.stats import Ratio, Significance, Summary
 from pibooster_bench.analysis.timeline import Timeline, is_count, is_marker
 from pibooster_bench.results import Better, Group, Kind, Sample, Step
-from pibooster_bench.results.groups import BASELINE_DETAIL
+from pibooster_bench.results.groups import BASELINE_DETAIL, PVH_REMARK
 
 
 class Measure(NamedTuple):
@@ -145,6 +145,8 @@ def _notes(experiment: Experiment) -> list[str]:
     for step in experiment.steps:
         for note in step.notes:
             groups[note][step.key.group] = None
+        if step.key.group == Group.PVH and any(sample.kind is Kind.INSTRUCTIONS for sample in step.samples):
+            groups[PVH_REMARK][Group.PVH] = None
         if meaning := step.setup.details.get(BASELINE_DETAIL):
             groups[f"this is {meaning}, not stock"][Group.BASELINE] = None
     return [f"{', '.join(names)}: {note}" for note, names in groups.items()]

@@ -43,12 +43,16 @@ def _conditions(step: Step) -> dict[str, str]:
     if is_native(step.key.group):  # it differs from the others in all that has to do with Xen
         return facts
     group = GROUPS.get(step.key.group)
-    return {
-        **facts,
+    facts |= {
         "domain": step.key.domain,
         "scenario": step.key.scenario,
         "Xen version": setup.xen_version,
         "IOMMU": setup.iommu,
+    }
+    if group and group.pvh:  # its command lines are what makes it so
+        return facts | details
+    return {
+        **facts,
         "IOMMU mode": "" if group and group.relaxed else setup.iommu_mode,
         "Xen command line": _parameters(setup.xen_cmdline, boot_options.xen_other_parameters),
         "Linux command line": _parameters(setup.linux_cmdline, boot_options.linux_parameters),

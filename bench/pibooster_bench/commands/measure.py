@@ -64,14 +64,7 @@ def register(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs="+", metavar="COMMAND", help="a single word is run by /bin/sh")
 
     add = parser.add_argument_group("files (repeat for more)").add_argument
-    add(
-        "--copy",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="put a file or folder, under its own name, in the command's working directory",
-    )
+    options.add_copy_option(add)
     packages.add_option(add)
     add(
         "--fetch",

@@ -29,6 +29,17 @@ def add_output_option(add: Callable[..., object]) -> None:
     add("-o", "--output", type=Path, metavar="FOLDER", help=f"new or empty (default: one in ./{RUNS_DIR})")
 
 
+def add_copy_option(add: Callable[..., object]) -> None:
+    add(
+        "--copy",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="put a file or folder, under its own name, in the command's working directory",
+    )
+
+
 def add_site_option(add: Callable[..., object]) -> None:
     add("--on", choices=("lab", "host"), help="default: host in a Xen PV domain or a Dom0, otherwise lab")
 

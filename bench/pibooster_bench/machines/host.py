@@ -23,6 +23,7 @@ from pibooster_bench.results.groups import BASELINE_DETAIL, CACHE_OFF, GROUPS, h
 
 _IOMMUS = {"VT-d": "vtd", "AMD-Vi": "amd"}
 _BUILD_SECONDS = 900
+_GUEST_TYPE = "/sys/hypervisor/guest_type"
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,9 @@ class HostMachine(Provider):
         with self._target() as target:
             self._setup = self._describe(target)
             counters = target.counters()
+            self._guest_type = self._facts.platform.guest_type
+            if options.guest:
+                self._guest_type = target.run(["cat", _GUEST_TYPE], check=False).stdout.strip()
         self._patched = "ptcache.enabled" in counters
         self._supported = bool(counters.get("ptcache.supported"))
 
@@ -169,7 +173,9 @@ class HostMachine(Provider):
             # Without Xen the patches show nowhere but in the kernel's name.
             fits = not known.platform.role and ("pibooster" in known.platform.kernel) == group.patched
             return None if fits else group.summary
-        if known.platform.guest_type != "PV" and not self._options.guest:
+        if group.pvh != (self._guest_type == "PVH"):
+            return f"a Xen {'PVH' if group.pvh else 'PV'} domain"
+        if self._guest_type not in ("PV", "PVH") and not self._options.guest:
             return "a Xen PV domain"
         # From inside a DomU, Xen's build may be unknown.
         if self._patched != group.patched or (known.xen and (known.xen == "patched") != group.patched_xen):

@@ -32,6 +32,7 @@ from pibooster_bench.results import Setup
 from pibooster_bench.results.groups import GROUPS, Cache, has_mitigations, iommu_mode
 
 BROWSER_MB = 2560
+SMALL_PAGES = "transparent_hugepage=never"
 _BUSY_TIME = Path(__file__).with_name("busytime.c")
 _XEN_AND_SPARE_MB = 256
 _VIRTUAL_DISK = "/dev/xvdb"
@@ -125,6 +126,10 @@ class LabMachine(Provider):
     def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:
         if boot.domain == "domu" and not GROUPS[boot.group].xen:
             return "there is no DomU without Xen"
+        if GROUPS[boot.group].pvh and not boot.platform.profiled:
+            return "QEMU makes a PVH domain exit at each page fault, which this suite can't leave out"
+        if GROUPS[boot.group].pvh and self.iommu != "amd":
+            return "pvh needs the AMD machine, and so do the groups beside it; add --iommu amd"
         if "installation" in uses:
             return "the lab's guests don't have your installation; run this on the host"
         return None
@@ -138,26 +143,29 @@ class LabMachine(Provider):
         linux_args: tuple[str, ...] = ()
         linux_args += ("xen_ptcache=off",) if group.cache in (Cache.OFF, Cache.SWITCHED) else ()
         linux_args += () if group.fast_paths else ("xen_pv_fastpath=off",)
+        linux_args += (SMALL_PAGES,) if platform.small_pages and (group.pvh or not group.xen) else ()
+        cpus = platform.cpus if platform.icount else self.cpus
         memory = max(platform.memory_mb, BROWSER_MB if boot.browser else 0)
         dom0_memory, guest = max(memory, LabConfig.dom0_memory_mb), None
         if boot.domain == "domu":
             dom0_memory = LabConfig.dom0_memory_mb
             guest = DomuConfig(
-                vcpus=1 if platform.icount else self.cpus,
+                type="pvh" if group.pvh else "pv",
+                vcpus=cpus,
                 memory_mb=max(memory, DomuConfig.memory_mb),
-                pci=() if platform.virtual_io else ("nvme", "nic"),
+                pci=() if platform.virtual_io or group.pvh else ("nvme", "nic"),
                 disks=(SCRATCH_DISK,) if platform.virtual_io else (),
                 linux_args=linux_args,
             )
+        dom0_type = "pvh" if group.pvh and not guest else self.dom0_type
         config = LabConfig(
             xen="none" if not group.xen else patched_xen if group.patched_xen else stock_xen,
             linux="patched" if group.patched else "stock",
             xen_release=self.xen_release,
-            dom0_type=self.dom0_type if group.xen else "pv",
+            dom0_type=dom0_type if group.xen else "pv",
             dom0_iommu=iommu_mode(boot.group, boot.scenario),
             iommu=self.iommu,
-            # QEMU has one instruction clock for all CPUs.
-            cpus=1 if platform.icount else self.cpus,
+            cpus=cpus,
             dom0_memory_mb=dom0_memory,
             memory_mb=dom0_memory + (guest.memory_mb if guest else 0) + _XEN_AND_SPARE_MB,
             mitigations=has_mitigations(boot.scenario),

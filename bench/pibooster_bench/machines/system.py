@@ -29,6 +29,12 @@ class Platform:
 
     #: One guest nanosecond is one instruction. Only the lab has that.
     icount: bool = False
+    #: The counting plugin gives the figures. `adjust_lab` loads it.
+    profiled: bool = False
+    #: CPUs under icount, which take turns on its one clock.
+    cpus: int = 1
+    #: Native Linux and a PVH domain get no transparent huge pages, as a PV domain has none.
+    small_pages: bool = False
     #: The baseline boots the counters-only Xen, which tells the time spent in flushes.
     xen_counters: bool = False
     #: The DomU's disk and network are virtual ones, and no device is passed through.

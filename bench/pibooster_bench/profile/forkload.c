@@ -93,8 +93,6 @@ static void measure_heap(long count, size_t size, bool dirty)
 
 	if (heap == MAP_FAILED)
 		err(1, "mmap");
-	/* PV has no huge pages. This fails only where native has none either. */
-	madvise(heap, size, MADV_NOHUGEPAGE);
 	warm_up(FORK_EXIT);
 
 	if (!dirty) {

@@ -5,7 +5,8 @@
  *	memload OPERATION COUNT [MIB]
  *
  * Prints the nanoseconds that COUNT operations took after a warm-up. Each
- * checks that it did its work, outside the measurement.
+ * checks that it did its work, outside the measurement. A first touch also
+ * prints the KiB that the last operation made resident.
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -29,6 +30,7 @@
 #define HOME		((char *)0x200000000000)
 /* Tables in each burst of "tables": what a few processes need. */
 #define BURST		128
+#define SPARSE_STRIDE	(8 * PAGE)
 
 #define need(call) do {							\
 	if (!(call))							\
@@ -43,6 +45,7 @@
 
 static size_t size;
 static bool warm;
+static long resident_kib;
 
 static void begin(void)
 {
@@ -59,8 +62,6 @@ static void end(void)
 static void map(char *where, size_t length)
 {
 	need(mmap(where, length, RW, ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0) == where);
-	/* PV has no huge pages. This fails only where native has none either. */
-	madvise(where, length, MADV_NOHUGEPAGE);
 }
 
 static void store(char *region, char value)
@@ -123,12 +124,74 @@ static void drop(long count)
 	}
 }
 
-static void touch(long count)
+/* This file walks the page tables, so it is exact, as /proc/self/status is not. */
+static long anonymous_kib(void)
+{
+	FILE *file = fopen("/proc/self/smaps_rollup", "r");
+	char line[256];
+	long kib;
+
+	need(file);
+	do
+		need(fgets(line, sizeof(line), file));
+	while (sscanf(line, "Anonymous: %ld", &kib) != 1);
+	fclose(file);
+	return kib;
+}
+
+static void first_touch(long count, void (*pattern)(char *region, char value))
 {
 	while (count--) {
 		map(HOME, size);
-		measured(store(HOME, 1));
+		resident_kib = -anonymous_kib();
+		measured(pattern(HOME, 1));
+		resident_kib += anonymous_kib();
 	}
+}
+
+static void load_and_store(char *region, char value)
+{
+	for (size_t i = 0; i < size; i += PAGE) {
+		if (__atomic_load_n(&region[i], __ATOMIC_RELAXED))
+			errx(1, "the new page %zu is not empty", i / PAGE);
+		__atomic_store_n(&region[i], value, __ATOMIC_RELAXED);
+	}
+}
+
+static void store_sparsely(char *region, char value)
+{
+	for (size_t i = 0; i < size; i += SPARSE_STRIDE)
+		__atomic_store_n(&region[i], value, __ATOMIC_RELAXED);
+}
+
+/* Half as many writes as there are pages, and the same ones every time. */
+static void store_at_random(char *region, char value)
+{
+	unsigned short seed[3] = { 1, 2, 3 };
+	size_t pages = size / PAGE;
+
+	for (size_t i = 0; i < pages / 2; i++)
+		__atomic_store_n(&region[nrand48(seed) % pages * PAGE], value, __ATOMIC_RELAXED);
+}
+
+static void touch(long count)
+{
+	first_touch(count, store);
+}
+
+static void read_then_write(long count)
+{
+	first_touch(count, load_and_store);
+}
+
+static void touch_sparsely(long count)
+{
+	first_touch(count, store_sparsely);
+}
+
+static void touch_at_random(long count)
+{
+	first_touch(count, store_at_random);
 }
 
 /* A parent writes to each page again after its child has gone. */
@@ -246,8 +309,10 @@ static const struct {
 	void (*run)(long count);
 } operations[] = {
 	{ "mremap", move }, { "mprotect", protect }, { "munmap", unmap }, { "dontneed", drop },
-	{ "touch", touch }, { "rewrite", rewrite }, { "syscall", system_call }, { "switch", yield },
-	{ "pipe", round_trip }, { "tables", tables }, { "wait", wait_for_input }, {}
+	{ "touch", touch }, { "readwrite", read_then_write }, { "sparse", touch_sparsely },
+	{ "random", touch_at_random }, { "rewrite", rewrite }, { "syscall", system_call },
+	{ "switch", yield }, { "pipe", round_trip }, { "tables", tables },
+	{ "wait", wait_for_input }, {}
 };
 
 int main(int argc, char **argv)
@@ -263,6 +328,8 @@ int main(int argc, char **argv)
 		warm = true;
 		operations[i].run(count);
 		report();
+		if (resident_kib)
+			printf("%ld\n", resident_kib);
 		return 0;
 	}
 

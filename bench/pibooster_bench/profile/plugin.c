@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * A QEMU TCG plugin that counts how often each instruction runs between the
- * guest's markers. For one CPU only. Its argument is out=FILE, where each dump
- * appends
+ * guest's markers, on all CPUs together. They must share a thread, as they do
+ * under -icount. Its argument is out=FILE, where each dump appends
  *
  *	ADDRESS COUNT BYTES	for every kernel and hypervisor instruction run
  *	user COUNT		for all of user space; this ends the dump
  *
  * An address is listed once for each translation block that holds it.
+ *
+ * QEMU leaves a PVH guest whenever that reads CR2 or CR3, so for each of its
+ * page faults. Hardware doesn't, so Xen's work for those exits isn't counted.
  */
 #include <inttypes.h>
 #include <stdbool.h>
@@ -19,6 +22,9 @@
 #include "qemu_api.h"
 
 int qemu_plugin_version = PLUGIN_API;
+
+#define MAX_CPUS	64
+#define IS_XEN(address)	((address) >> 43 == 0xffff800000000000 >> 43)
 
 struct instruction {
 	uint64_t address;
@@ -37,6 +43,8 @@ static FILE *out;
 static bool counting;
 static struct block *executed;
 static uint64_t user_count;
+/* From a kernel's read of CR2 or CR3 until the next block that isn't Xen's. */
+static bool false_exit[MAX_CPUS];
 
 static void dump(void)
 {
@@ -65,18 +73,41 @@ static void on_marker(unsigned int cpu, void *marker)
 
 static void on_user_block(unsigned int cpu, void *length)
 {
+	false_exit[cpu] = false;
 	if (counting)
 		user_count += (uintptr_t)length;
 }
 
-static void on_system_block(unsigned int cpu, void *data)
+static void count(struct block *block)
 {
-	struct block *block = data;
-
 	if (counting && !block->count++) {
 		block->next = executed;
 		executed = block;
 	}
+}
+
+static void on_linux_block(unsigned int cpu, void *block)
+{
+	false_exit[cpu] = false;
+	count(block);
+}
+
+static void on_xen_block(unsigned int cpu, void *block)
+{
+	if (!false_exit[cpu])
+		count(block);
+}
+
+static void on_control_read(unsigned int cpu, void *unused)
+{
+	false_exit[cpu] = true;
+}
+
+static bool reads_cr2_or_cr3(const struct instruction *insn)
+{
+	const uint8_t *code = insn->bytes + (insn->bytes[0] == 0x41);
+
+	return code[0] == 0x0f && code[1] == 0x20 && code[2] >> 4 == 0xd;
 }
 
 static void decode(const struct qemu_plugin_insn *from, struct instruction *to)
@@ -108,6 +139,7 @@ static void watch_for_marker(struct qemu_plugin_insn *from)
 static void on_translation(struct qemu_plugin_tb *tb, void *unused)
 {
 	size_t length = qemu_plugin_tb_n_insns(tb);
+	bool xen = IS_XEN(qemu_plugin_tb_vaddr(tb));
 	struct block *block;
 
 	/* Xen and Linux both live in the upper half of the address space. */
@@ -124,9 +156,16 @@ static void on_translation(struct qemu_plugin_tb *tb, void *unused)
 	if (!block)
 		abort();
 	block->length = length;
-	for (size_t i = 0; i < length; i++)
-		decode(qemu_plugin_tb_get_insn(tb, i), &block->instructions[i]);
-	qemu_plugin_register_vcpu_tb_exec_cb(tb, on_system_block, NO_REGISTERS, block);
+	for (size_t i = 0; i < length; i++) {
+		struct qemu_plugin_insn *insn = qemu_plugin_tb_get_insn(tb, i);
+
+		decode(insn, &block->instructions[i]);
+		if (!xen && reads_cr2_or_cr3(&block->instructions[i]))
+			qemu_plugin_register_vcpu_insn_exec_cb(insn, on_control_read,
+							       NO_REGISTERS, NULL);
+	}
+	qemu_plugin_register_vcpu_tb_exec_cb(tb, xen ? on_xen_block : on_linux_block,
+					     NO_REGISTERS, block);
 }
 
 int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)

@@ -33,6 +33,9 @@ class Profile:
     events: Mapping[str, float] = field(default_factory=dict)
     handlers: Mapping[str, float] = field(default_factory=dict)
     functions: Sequence[FunctionCost] = ()
+    #: The event `xen_entries`, by kind.
+    entries: Mapping[str, float] = field(default_factory=dict)
+    resident_kib: int | None = None
 
     @classmethod
     def of(cls, workload: str, operations: int, instructions: float, counts: Counts) -> Self:
@@ -55,6 +58,7 @@ class Profile:
                 )
                 for function, own in counts.instructions.most_common()
             ],
+            {name: n / operations for name, n in counts.entries().items()},
         )
 
 
@@ -64,7 +68,13 @@ def overview(summaries: Sequence[Profile]) -> Iterator[str]:
     rows = [("per operation", [s.workload for s in summaries])]
     rows += [("instructions", [f"{s.instructions:,.0f}" for s in summaries])]
     rows += [(f"  {name}", [f"{s.layers[name]:,.0f}" for s in summaries]) for name in first.layers]
-    rows += [(name, [f"{s.events[name]:,.1f}" for s in summaries]) for name in first.events]
+    if any(s.resident_kib for s in summaries):
+        rows += [("resident_kib", [f"{s.resident_kib:,}" if s.resident_kib else "-" for s in summaries])]
+    for name in first.events:
+        rows += [(name, [f"{s.events[name]:,.1f}" for s in summaries])]
+        for kind in first.entries if name == "xen_entries" else ():
+            if any(s.entries[kind] for s in summaries):
+                rows += [(f"  {kind}", [f"{s.entries[kind]:,.1f}" for s in summaries])]
     for name in dict.fromkeys(name for s in summaries for name in s.handlers):
         rows += [(f"do_{name}", [f"{s.handlers.get(name, 0):,.1f}" for s in summaries])]
     for label, cells in rows:

@@ -6,11 +6,15 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pibooster.errors import UsageError
 from pibooster.target import Target
 
 FORKLOAD, MEMLOAD = (Path(__file__).with_name(name) for name in ("forkload.c", "memload.c"))
+RANGE_OPERATIONS = (
+    "mremap", "mprotect", "munmap", "dontneed", "touch", "readwrite", "sparse", "random", "rewrite",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -30,15 +34,22 @@ _KINDS = {
     "sh": _Kind(FORKLOAD, 2, 6),
     "spawn": _Kind(FORKLOAD, 2, 10),
     **dict.fromkeys(("dirty", "dense"), _Kind(FORKLOAD, sized=True)),
-    **dict.fromkeys(
-        ("mremap", "mprotect", "munmap", "dontneed", "touch", "rewrite"), _Kind(MEMLOAD, 2, sized=True)
-    ),
+    **dict.fromkeys(RANGE_OPERATIONS, _Kind(MEMLOAD, 2, sized=True)),
     **dict.fromkeys(("syscall", "switch", "pipe"), _Kind(MEMLOAD, 500)),
 }
 NAMES = ", ".join(name + "<MiB>" * kind.sized for name, kind in _KINDS.items())
 _SYNTAX = re.compile(r"([a-z]+)([1-9][0-9]{0,3})?(?::([1-9][0-9]{0,4}))?")
 _TIMEOUT = 3600
 _MB_BESIDE_HEAP = 256
+
+
+class Outcome(NamedTuple):
+    """One operation, as the process itself saw it."""
+
+    #: Under icount and on one CPU, these are its instructions.
+    nanoseconds: float
+    #: What a first touch made resident.
+    resident_kib: int | None = None
 
 
 @dataclass(frozen=True)
@@ -79,8 +90,8 @@ class Workload:
         """The size of a domain that holds it without reclaim."""
         return self.heap_mib * 9 // 8 + _MB_BESIDE_HEAP
 
-    def run(self, target: Target, program: str) -> float:
-        """Return the nanoseconds of one operation, which under icount are its instructions."""
+    def run(self, target: Target, program: str) -> Outcome:
         heap = [str(self.heap_mib)] if self.heap_mib else []
         result = target.run([program, self.kind, str(self.count), *heap], timeout=_TIMEOUT)
-        return int(result.stdout) / self.count
+        nanoseconds, *resident = map(int, result.stdout.split())
+        return Outcome(nanoseconds / self.count, *resident)

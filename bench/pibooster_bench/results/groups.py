@@ -15,6 +15,8 @@ DOMAINS = ("dom0", "domu")
 #: A detail of the set-up and its value, where `baseline` is the patched software with its cache off.
 BASELINE_DETAIL, CACHE_OFF = "baseline-is", "the same boot with the cache off"
 
+PVH_REMARK = "the cost of a PVH domain's nested page walks doesn't show in instructions"
+
 
 class Cache(Enum):
     """The state of the page-table cache during a step."""
@@ -41,6 +43,8 @@ class GroupSpec:
     xen_alone: bool = False
     #: Xen is stock although Linux isn't.
     stock_xen: bool = False
+    #: The measured domain is PVH, not PV.
+    pvh: bool = False
 
     @property
     def patched(self) -> bool:
@@ -59,6 +63,7 @@ class Group(StrEnum):
 
     NATIVE = "native", GroupSpec("stock Linux without Xen", xen=False)
     NATIVE_PATCHED = "native-patched", GroupSpec("patched Linux without Xen", xen=False, dormant_patches=True)
+    PVH = "pvh", GroupSpec("stock Xen and Linux, with the measured domain as PVH", pvh=True)
     RELAXED = "relaxed", GroupSpec("stock Xen and Linux, with a relaxed Dom0 in any scenario", relaxed=True)
     BASELINE = "baseline", GroupSpec("stock Linux on stock or counters-only Xen")
     PATCHED_RELAXED = (

@@ -46,6 +46,11 @@ _ROUNDS: dict[str, Callable[[_Sizes], Cost]] = {
     "domains": lambda n: Cost(0, 45),
     "forkcost": lambda n: Cost(0, 90 * n["scale"]),
     "memcost": lambda n: Cost(0, 90 * n["scale"]),
+    "shootdowns": lambda n: Cost(0, 90 * n["scale"]),
+    **dict.fromkeys(
+        ("programs", "programs-shootdowns"),
+        lambda n: Cost(0, 10 + 2 * n["files"] + n["redis-mb"] + n["loops"] / 2),
+    ),
     "cache-scaling": lambda n: Cost(0, 250 + 9 * n["bursts"]),
 }
 _BOOT, _COUNTING_BOOT, _GUEST = 30, 50, 20

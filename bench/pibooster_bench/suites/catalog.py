@@ -11,6 +11,7 @@ from pibooster_bench.suites.macro import (
     fio,
     lmbench,
     netperf,
+    programs,
     spec,
     virtual_io,
     web,
@@ -25,10 +26,10 @@ _MACRO = tuple(
     for suite in module.SUITES
 )
 _STRICT = (*guest_io.SUITES, *domains.SUITES)
+_PROFILED = (*forkcost.SUITES, *programs.SUITES, *cache_scaling.SUITES)
 
 CATALOG: dict[str, Suite] = {
-    suite.name: suite
-    for suite in (*_MICRO, *_MACRO, *_STRICT, *back_ends.SUITES, *forkcost.SUITES, *cache_scaling.SUITES)
+    suite.name: suite for suite in (*_MICRO, *_MACRO, *_STRICT, *back_ends.SUITES, *_PROFILED)
 }
 
 #: Names that stand for several suites.

@@ -62,6 +62,7 @@ _COLOURS = {
     **dict.fromkeys(("dyn", "PiBooster, switched on later"), _RED),
     **dict.fromkeys(("off", "fastpaths", "the paper"), _ORANGE),
     "native": "#222222",
+    "pvh": "#8c6d31",
     "native-patched": "#c3c9d1",
     "relaxed": "#56b4e9",
     "the paper's baseline": "#c3c9d1",

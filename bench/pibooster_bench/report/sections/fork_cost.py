@@ -1,19 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Beyond the paper: what fork and exec cost, and which part of PiBooster saves how much."""
+"""Beyond the paper: what operations and programs cost, and which part of PiBooster saves how much."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from pibooster_bench.analysis.compare import Comparison, Row
-from pibooster_bench.analysis.tables import ABSENT, Numeric, Table
+from pibooster_bench.analysis.tables import ABSENT, Numeric, Table, mean_text
 from pibooster_bench.report.document.blocks import Block, Note, Section
 from pibooster_bench.report.sections.common import default_view, exhibits
 from pibooster_bench.report.sections.common.data import only
 from pibooster_bench.results import Group, Kind
 from pibooster_bench.results.groups import RELAXED
+from pibooster_bench.suites.profiled import SHOOTDOWNS, TLB_FLUSHES, XEN_ENTRIES
 
 SUITE = "forkcost"
+#: What costs hardware far more than its instructions.
+_COSTLY = {SHOOTDOWNS: "TLB shootdowns", XEN_ENTRIES: "Entries into Xen", TLB_FLUSHES: "CPU TLB flushes"}
 
 
 def fork_cost(comparison: Comparison) -> Iterator[Block]:
@@ -42,9 +45,49 @@ def fork_cost(comparison: Comparison) -> Iterator[Block]:
             else "The fast paths' share is what they save with the cache off, and the cache's what it saves "
             "on top of them. The group called cache overstates it: one of Linux's fast paths has no switch."
         )
+    yield from _event_tables(comparison)
     yield Section(
         "Instructions and events in each group", list(exhibits.side_by_side(comparison)), folded=True
     )
+
+
+def programs(comparison: Comparison) -> Iterator[Block]:
+    counted = only(comparison, comparison.rows_of(Kind.INSTRUCTIONS))
+    yield from default_view.summary(counted)
+    yield from default_view.figures(counted)
+    yield from exhibits.side_by_side(comparison)
+
+
+def hardware_events(comparison: Comparison) -> Iterator[Block]:
+    rows = _rows_of(comparison, SHOOTDOWNS)
+    yield from default_view.summary(only(comparison, rows))
+    yield from exhibits.figure(comparison, "", "", exhibits.mean_bars(comparison, rows, _COSTLY[SHOOTDOWNS]))
+    yield from _event_tables(comparison)
+    yield Section("All events in each group", list(exhibits.side_by_side(comparison)), folded=True)
+
+
+def _rows_of(comparison: Comparison, event: str) -> list[Row]:
+    return [
+        row
+        for row in comparison.rows
+        if row.measure.metric.endswith(f".{event}") and exhibits.is_shown(comparison, row)
+    ]
+
+
+def _event_tables(comparison: Comparison) -> Iterator[Table]:
+    experiment = comparison.experiment
+    for event, title in _COSTLY.items():
+        if rows := _rows_of(comparison, event):
+            groups = [group for group in experiment.groups if any(group in row.summaries for row in rows)]
+            lines = [
+                (
+                    row.measure.metric.removesuffix(f".{event}"),
+                    *(mean_text(row.summaries.get(g)) for g in groups),
+                )
+                for row in rows
+            ]
+            caption = f"{experiment.title}. {title}{', emulated' if experiment.emulated else ''}"
+            yield Table(caption, ("Operation", *groups), lines, range(1, len(groups) + 1))
 
 
 def _share(row: Row, without: str, with_it: str) -> Numeric:

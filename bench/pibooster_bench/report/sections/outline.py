@@ -59,6 +59,18 @@ _TOPICS = (
         "The cost of one operation, with native Linux beside it.",
     ),
     Topic(
+        "TLB shootdowns",
+        {"shootdowns": fork_cost.hardware_events},
+        "On two CPUs. Each shootdown interrupts the other CPU, and the sender waits for it. A larger domain "
+        "interrupts more CPUs each time.",
+    ),
+    Topic(
+        "Real programs",
+        {"programs": fork_cost.programs, "programs-shootdowns": fork_cost.hardware_events},
+        "A parallel build, Redis saving under writes, and a shell script. The resident size is the peak of "
+        "the largest process.",
+    ),
+    Topic(
         "The price of a strict Dom0",
         {**_plain("guest-io", "domains"), "virtual-io": macro_suites.virtual_io},
         "What a strict Dom0 costs its guests' disk and network, their start and end, and ballooning. Xen's "

@@ -11,7 +11,8 @@ from pibooster_bench.suites.cases import ROUNDS, Case, run_cases, with_instructi
 
 _MAKEFILE = """\
 CFLAGS = -O2 -fPIC
-library.so: $(patsubst %,unit%.o,{numbers})
+FILES = {files}
+library.so: $(patsubst %,unit%.o,$(wordlist 1,$(FILES),{numbers}))
 \t$(CC) -shared -o $@ $^
 unit%.o: unit.c
 \t$(CC) $(CFLAGS) -DUNIT=unit$* -DSEED=$* -c -o $@ $<
@@ -30,11 +31,17 @@ unsigned long UNIT(const char *text)
 """
 
 
+def put_library(context: Context) -> None:
+    """Its sources and Makefile, for as many object files as the setting `files` or a smaller FILES says."""
+    files = context.number("files")
+    context.put("Makefile", _MAKEFILE.format(files=files, numbers=" ".join(map(str, range(files)))))
+    context.put("unit.c", _UNIT)
+
+
 def _compile(context: Context) -> Iterator[Sample]:
     make = context.require("make", "make")
     context.require("gcc", "gcc libc6-dev")
-    context.put("Makefile", _MAKEFILE.format(numbers=" ".join(map(str, range(context.number("files"))))))
-    context.put("unit.c", _UNIT)
+    put_library(context)
     jobs = 2 * max(1, context.system.setup.cpus)
     command = [make, "--always-make", "--silent", f"--jobs={jobs}", "-C", context.work_dir, "CC=gcc"]
     yield from run_cases(context, [Case("make", command)])

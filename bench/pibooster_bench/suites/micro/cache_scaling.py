@@ -17,7 +17,7 @@ from pibooster_bench.profile.workloads import MEMLOAD
 from pibooster_bench.results import Group, Kind, Sample, StepKey
 from pibooster_bench.results.groups import GROUPS, Cache
 from pibooster_bench.suite import Context, Platform, Setting, Suite
-from pibooster_bench.suites.micro.forkcost import booted_symbols
+from pibooster_bench.suites.profiled import Profiler
 
 _VCPUS = (1, 8, 32)
 #: With less, the cap leaves each of 32 CPUs a shorter list.
@@ -39,7 +39,7 @@ def _with_room(config: LabConfig, directory: Path) -> LabConfig:
 
 
 def _counts(context: Context) -> Counts:
-    return probe.take_counts(context.system.host_dir, booted_symbols(context))
+    return Profiler(context).take()
 
 
 def _own_instructions(counts: Counts, *names: str) -> int:

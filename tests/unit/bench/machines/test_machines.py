@@ -56,6 +56,26 @@ def test_a_guest_has_real_devices_or_virtual_ones():
     assert virtual.disks and not virtual.pci
 
 
+def test_pvh_is_the_measured_domain_and_only_it_and_native_lose_huge_pages():
+    machine, platform = LabMachine(iommu="amd"), CATALOG["shootdowns"].platform
+    for group, never in {"pvh": True, "native": True, "baseline": False, "patched": False}.items():
+        config, _ = machine.configure(Boot(group, "dom0", "strict", platform))
+        assert (config.dom0_type == "pvh", config.cpus, config.icount) == (group == "pvh", 2, True)
+        assert ("transparent_hugepage=never" in config.linux_args) == never
+    config, guest = machine.configure(Boot("pvh", "domu", "strict", platform))
+    assert (config.dom0_type, config.xen, config.linux) == ("pv", "stock", "stock")
+    assert (guest.type, guest.vcpus, guest.linux_args) == ("pvh", 2, ("transparent_hugepage=never",))
+
+
+@pytest.mark.parametrize(
+    ("iommu", "suite", "reason"),
+    [("vtd", "programs", "--iommu amd"), ("amd", "lmbench-instructions", "at each page fault")],
+)
+def test_pvh_is_left_out_where_its_figures_would_mislead(iommu, suite, reason):
+    plan, left_out = make_plan(Selection(suites=[suite], groups=["pvh"]), CATALOG, LabMachine(iommu=iommu))
+    assert not plan.steps and reason in left_out[0]
+
+
 def dom0(
     monkeypatch, xen: str, *, cache: bool, mode: str = "strict", more: str = "", **options: str
 ) -> HostMachine:

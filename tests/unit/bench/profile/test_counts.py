@@ -5,13 +5,18 @@ from pathlib import Path
 
 import pytest
 
+from pibooster.cli import main
 from pibooster.errors import PiBoosterError, UsageError
+from pibooster.lab import LabConfig
 from pibooster_bench.profile.counts import read_counts
+from pibooster_bench.profile.probe import with_probe
 from pibooster_bench.profile.symbols import UNKNOWN, Function, Symbols
 from pibooster_bench.profile.workloads import Workload
 
 XEN_NAMES = ("lstar_enter", "pv_hypercall", "do_mmu_update", "flush_area_local", "switch_cr3_cr4", "toggle")
-LINUX_NAMES = ("kernel_clone", "copy_process", "copy_process.cold", "native_flush")
+XEN_NAMES += ("handle_exception", "do_page_fault", "common_interrupt", "svm_vmexit_handler", "entry_int80")
+XEN_NAMES += ("invalidate_interrupt",)
+LINUX_NAMES = ("kernel_clone", "copy_process", "copy_process.cold", "native_flush", "flush_tlb_func")
 XEN = {name: 0xFFFF82D040200000 + 0x100 * i for i, name in enumerate((*XEN_NAMES, "_etext"))}
 LINUX = {name: 0xFFFFFFFF81000000 + 0x100 * i for i, name in enumerate((*LINUX_NAMES, "_etext"))}
 ADDRESSES = XEN | LINUX
@@ -67,6 +72,60 @@ def test_tlb_flushes_under_xen_leave_out_mode_switches_and_trapped_attempts() ->
 def test_native_tlb_flushes() -> None:
     lines = [*FORK, ran("native_flush", 3, TO_CR3), ran("native_flush", 2, TO_CR4)]
     assert read_counts(lines, symbols({})).events()["tlb_flushes"] == 4
+
+
+def entered(**calls: int) -> list[str]:
+    return [ran(name, count, offset=0) for name, count in calls.items()]
+
+
+def test_each_entry_into_xen_has_one_kind() -> None:
+    lines = entered(lstar_enter=10, entry_int80=1, handle_exception=25, do_page_fault=20, common_interrupt=2)
+    counts = read_counts(PV_FORK + lines, symbols())
+    kinds = {"hypercalls": 3, "system_calls": 8, "faults": 20, "traps": 5, "interrupts": 2, "vm_exits": 0}
+    assert (counts.entries(), counts.events()["xen_entries"]) == (kinds, 38)
+
+
+def test_a_pvh_domain_flushes_for_itself_and_an_interrupt_is_one_entry() -> None:
+    lines = [*FORK, *entered(svm_vmexit_handler=4, common_interrupt=3, switch_cr3_cr4=1)]
+    lines += [ran("native_flush", 6, TO_CR3), ran("native_flush", 7, INVLPG)]
+    events = read_counts(lines, symbols(), translated=True).events()
+    assert (events["xen_entries"], events["tlb_flushes"], events["tlb_page_flushes"]) == (4, 7, 7)
+
+
+def test_shootdowns_are_those_that_another_cpu_received() -> None:
+    tally = "65ff0500000000"
+    native = [
+        *FORK,
+        *entered(flush_tlb_func=9),
+        ran("flush_tlb_func", 2, tally),
+        ran("native_flush", 50, tally),
+    ]
+    assert read_counts(native, symbols({})).events()["tlb_shootdowns"] == 2
+    pv = PV_FORK + entered(invalidate_interrupt=5, flush_area_local=30)
+    assert read_counts(pv, symbols()).events()["tlb_shootdowns"] == 5
+
+
+def test_cpus_in_parallel_would_lose_counts_and_are_refused(tmp_path: Path) -> None:
+    with pytest.raises(PiBoosterError, match="take turns"):
+        with_probe(LabConfig(cpus=2), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--copy", "x"], "name it with --command"),
+        (["--command", " "], "is empty"),
+        (["exit", "--command", "true"], "either workloads or"),
+        (["--totals", "--cpus", "2"], "--totals reads the clock"),
+        (["--totals", "--dom0-type", "pvh"], "--totals reads the clock"),
+        (["--dom0-type", "pvh", "--iommu", "vtd"], "--iommu amd"),
+    ],
+)
+def test_bad_usage_boots_nothing(
+    capsys: pytest.CaptureFixture[str], arguments: list[str], message: str
+) -> None:
+    assert main(["bench", "profile", *arguments]) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_code_outside_the_image_has_no_name() -> None:

@@ -15,7 +15,7 @@ from pibooster_bench.results import Group, Run, Step
 #: The groups that stand for PiBooster as a whole, the most telling first.
 PIBOOSTER = (Group.PATCHED, Group.PRE, Group.DYN)
 #: What PiBooster is up against besides the baseline, and what to call it.
-RIVALS = {Group.RELAXED: "stock with a relaxed Dom0", Group.NATIVE: "native Linux"}
+RIVALS = {Group.RELAXED: "stock with a relaxed Dom0", Group.NATIVE: "native Linux", Group.PVH: "stock PVH"}
 
 
 class Data:
