@@ -96,7 +96,8 @@ def test_stock_first_touches_fault_and_keep_what_they_touch(
         capsys, *workloads, "--xen=stock", "--linux=stock", f"--xen-release={xen_release}"
     )
     assert [each["resident_kib"] for each in touches] == [8192, 8192, 1024]
-    assert [each["entries"]["faults"] for each in touches] == pytest.approx([2048, 4096, 256], abs=10)
+    # Replacing the zero page's entry takes a third fault, which Xen handles by itself.
+    assert [each["entries"]["faults"] for each in touches] == pytest.approx([2048, 6144, 256], abs=10)
     # One entry goes to the kernel, and its iret comes back.
     assert (call["entries"]["system_calls"], call["events"]["xen_entries"]) == pytest.approx((1, 2), abs=0.02)
     assert call["events"]["tlb_shootdowns"] == 0
@@ -109,8 +110,8 @@ def test_a_pvh_domain_takes_its_page_faults_without_xen(
     software = ("--xen=stock", "--linux=stock", f"--xen-release={xen_release}")
     [result] = profiles(capsys, "touch8", "--dom0-type=pvh", *software)
     assert result["events"]["page_faults"] >= 2048
-    assert result["events"]["xen_entries"] < 50
-    assert result["layers"]["xen"] < 0.05 * result["instructions"]
+    assert result["events"]["xen_entries"] < 30  # a few for each timer tick
+    assert result["layers"]["xen"] < 0.02 * result["instructions"]
 
 
 @pytest.mark.slow

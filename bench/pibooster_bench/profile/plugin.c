@@ -2,7 +2,7 @@
 /*
  * A QEMU TCG plugin that counts how often each instruction runs between the
  * guest's markers, on all CPUs together. They must share a thread, as they do
- * under -icount. Its argument is out=FILE, where each dump appends
+ * under -icount. Its first argument is out=FILE, where each dump appends
  *
  *	ADDRESS COUNT BYTES	for every kernel and hypervisor instruction run
  *	user COUNT		for all of user space; this ends the dump
@@ -10,7 +10,11 @@
  * An address is listed once for each translation block that holds it.
  *
  * QEMU leaves a PVH guest whenever that reads CR2 or CR3, so for each of its
- * page faults. Hardware doesn't, so Xen's work for those exits isn't counted.
+ * page faults, and Xen emulates the TSC for most domains, as QEMU's isn't
+ * invariant. Hardware has neither exit, so Xen's work for them isn't counted.
+ * Nor does QEMU tell Xen the length of the instruction that caused an exit, as
+ * hardware does. A second argument, skip=HEX, is the address of the function
+ * that then decodes it, which is left out with all that it calls.
  */
 #include <inttypes.h>
 #include <stdbool.h>
@@ -35,6 +39,7 @@ struct instruction {
 struct block {
 	struct block *next;	/* in "executed", while count is not zero */
 	uint64_t count;
+	uint64_t end;
 	size_t length;
 	struct instruction instructions[];
 };
@@ -43,8 +48,15 @@ static FILE *out;
 static bool counting;
 static struct block *executed;
 static uint64_t user_count;
-/* From a kernel's read of CR2 or CR3 until the next block that isn't Xen's. */
-static bool false_exit[MAX_CPUS];
+static uint64_t skipped_function;
+
+#define ANY_GUEST_BLOCK	1
+
+static struct {
+	/* Unless zero, Xen isn't counted until it gets here, or returns to a guest. */
+	uint64_t skip_until;
+	uint64_t last_xen_block_end;
+} cpus[MAX_CPUS];
 
 static void dump(void)
 {
@@ -73,7 +85,7 @@ static void on_marker(unsigned int cpu, void *marker)
 
 static void on_user_block(unsigned int cpu, void *length)
 {
-	false_exit[cpu] = false;
+	cpus[cpu].skip_until = 0;
 	if (counting)
 		user_count += (uintptr_t)length;
 }
@@ -88,26 +100,42 @@ static void count(struct block *block)
 
 static void on_linux_block(unsigned int cpu, void *block)
 {
-	false_exit[cpu] = false;
+	cpus[cpu].skip_until = 0;
 	count(block);
 }
 
-static void on_xen_block(unsigned int cpu, void *block)
+static void on_xen_block(unsigned int cpu, void *data)
 {
-	if (!false_exit[cpu])
+	struct block *block = data;
+	uint64_t start = block->instructions[0].address;
+
+	/* A call ends its block, so that block's end is the return address. */
+	if (start == cpus[cpu].skip_until)
+		cpus[cpu].skip_until = 0;
+	else if (start == skipped_function && !cpus[cpu].skip_until)
+		cpus[cpu].skip_until = cpus[cpu].last_xen_block_end;
+	cpus[cpu].last_xen_block_end = block->end;
+
+	if (!cpus[cpu].skip_until)
 		count(block);
 }
 
-static void on_control_read(unsigned int cpu, void *unused)
+static void on_false_exit(unsigned int cpu, void *unused)
 {
-	false_exit[cpu] = true;
+	cpus[cpu].skip_until = ANY_GUEST_BLOCK;
 }
 
-static bool reads_cr2_or_cr3(const struct instruction *insn)
+static bool starts_with(const struct instruction *insn, const char *code)
 {
-	const uint8_t *code = insn->bytes + (insn->bytes[0] == 0x41);
+	return insn->size >= strlen(code) && !memcmp(insn->bytes, code, strlen(code));
+}
 
-	return code[0] == 0x0f && code[1] == 0x20 && code[2] >> 4 == 0xd;
+/* rdtsc, rdtscp, or a move from CR2 or CR3. */
+static bool exits_only_in_qemu(const struct instruction *insn)
+{
+	return starts_with(insn, "\x0f\x31") || starts_with(insn, "\x0f\x01\xf9") ||
+	       (starts_with(insn, "\x0f\x20") && insn->bytes[2] >> 4 == 0xd) ||
+	       (starts_with(insn, "\x41\x0f\x20") && insn->bytes[3] >> 4 == 0xd);
 }
 
 static void decode(const struct qemu_plugin_insn *from, struct instruction *to)
@@ -119,13 +147,15 @@ static void decode(const struct qemu_plugin_insn *from, struct instruction *to)
 	qemu_plugin_insn_data(from, to->bytes, to->size);
 }
 
-static void watch_for_marker(struct qemu_plugin_insn *from)
+static void watch_guest_instruction(struct qemu_plugin_insn *from)
 {
 	const size_t opcode_size = strlen(MARKER_OPCODE);
 	struct instruction insn;
 	uint32_t marker;
 
 	decode(from, &insn);
+	if (exits_only_in_qemu(&insn))
+		qemu_plugin_register_vcpu_insn_exec_cb(from, on_false_exit, NO_REGISTERS, NULL);
 	if (insn.size != opcode_size + sizeof(marker) ||
 	    memcmp(insn.bytes, MARKER_OPCODE, opcode_size))
 		return;
@@ -145,7 +175,7 @@ static void on_translation(struct qemu_plugin_tb *tb, void *unused)
 	/* Xen and Linux both live in the upper half of the address space. */
 	if (!(qemu_plugin_tb_vaddr(tb) >> 63)) {
 		for (size_t i = 0; i < length; i++)
-			watch_for_marker(qemu_plugin_tb_get_insn(tb, i));
+			watch_guest_instruction(qemu_plugin_tb_get_insn(tb, i));
 		qemu_plugin_register_vcpu_tb_exec_cb(tb, on_user_block, NO_REGISTERS,
 						     (void *)length);
 		return;
@@ -160,9 +190,9 @@ static void on_translation(struct qemu_plugin_tb *tb, void *unused)
 		struct qemu_plugin_insn *insn = qemu_plugin_tb_get_insn(tb, i);
 
 		decode(insn, &block->instructions[i]);
-		if (!xen && reads_cr2_or_cr3(&block->instructions[i]))
-			qemu_plugin_register_vcpu_insn_exec_cb(insn, on_control_read,
-							       NO_REGISTERS, NULL);
+		block->end = block->instructions[i].address + block->instructions[i].size;
+		if (!xen)
+			watch_guest_instruction(insn);
 	}
 	qemu_plugin_register_vcpu_tb_exec_cb(tb, xen ? on_xen_block : on_linux_block,
 					     NO_REGISTERS, block);
@@ -170,8 +200,9 @@ static void on_translation(struct qemu_plugin_tb *tb, void *unused)
 
 int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
 {
-	if (argc != 1 || strncmp(argv[0], "out=", strlen("out="))) {
-		fputs("pibooster plugin: expected out=FILE\n", stderr);
+	if (argc < 1 || argc > 2 || strncmp(argv[0], "out=", strlen("out=")) ||
+	    (argc == 2 && sscanf(argv[1], "skip=%" SCNx64, &skipped_function) != 1)) {
+		fputs("pibooster plugin: expected out=FILE, and perhaps skip=HEX\n", stderr);
 		return -1;
 	}
 	out = fopen(argv[0] + strlen("out="), "a");

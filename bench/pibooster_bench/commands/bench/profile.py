@@ -76,19 +76,18 @@ def _symbol_file(image: Path, name: str) -> Path:
     raise UsageError(f"cannot find the {name} of {image}; name it with --{name}, or use --totals")
 
 
-def _symbols(args: argparse.Namespace) -> Symbols:
-    vmlinux, xen_syms = args.vmlinux, args.xen_syms
-    if not vmlinux:
-        own = isinstance(args.linux, Path)
-        vmlinux = _symbol_file(args.linux, "vmlinux") if own else build.linux(args.linux).vmlinux
+def _vmlinux(args: argparse.Namespace) -> Path:
+    own = isinstance(args.linux, Path)
+    return args.vmlinux or (_symbol_file(args.linux, "vmlinux") if own else build.linux(args.linux).vmlinux)
+
+
+def _xen_syms(args: argparse.Namespace) -> Path | None:
     if args.xen == "none":
-        xen_syms = None
-    elif not xen_syms:
-        own = isinstance(args.xen, Path)
-        xen_syms = (
-            _symbol_file(args.xen, "xen-syms") if own else build.xen(args.xen, args.xen_release).symbols
-        )
-    return Symbols.load(vmlinux, xen_syms)
+        return None
+    own = isinstance(args.xen, Path)
+    return args.xen_syms or (
+        _symbol_file(args.xen, "xen-syms") if own else build.xen(args.xen, args.xen_release).symbols
+    )
 
 
 def _workload(lab: Lab, workload: Workload, take: Callable[[], Counts] | None) -> Profile:
@@ -173,12 +172,13 @@ def _run(args: argparse.Namespace) -> int:
     _check(args, config)
     parcels = [Parcel(path) for path in args.copy]
     require_distinct("--copy", (parcel.name for parcel in parcels))
-    symbols = None if args.totals else _symbols(args)
+    xen_syms = None if args.totals else _xen_syms(args)
+    symbols = None if args.totals else Symbols.load(_vmlinux(args), xen_syms)
     config = replace(config, root_overlay=packages.installed(args.package, config))
     with tempfile.TemporaryDirectory(prefix="pibooster-profile-") as name:
         directory, translated = Path(name), config.dom0_type == "pvh"
         take = partial(probe.take_counts, directory, symbols, translated=translated) if symbols else None
-        with Lab(probe.with_probe(config, directory) if symbols else config) as lab:
+        with Lab(probe.with_probe(config, directory, xen_syms) if symbols else config) as lab:
             summaries = [_workload(lab, workload, take) for workload in workloads]
             if args.command and take:
                 summaries.append(_command(lab, args.command, parcels, take))
