@@ -272,6 +272,20 @@ _LINUX = (
         "x86 has a devmap bit; otherwise the hunks for it are needless",
         [_has("arch/x86/include/asm/pgtable_types.h", r"\b_PAGE_DEVMAP\b", "there is no _PAGE_DEVMAP")],
     ),
+    Assumption(
+        ["ready"],
+        "PG_private_2 is free on tables, and no other page is freed with it",
+        [
+            _only_in_files(
+                r"\bPG_private_2\b", [*_X86, "include/asm-generic/*.h", "include/linux/mm_types.h"]
+            ),
+            _has(
+                "include/linux/page-flags.h",
+                r"define PAGE_FLAGS_CHECK_AT_FREE(?:.*\\\n)*.*\bPG_private_2\b",
+                "PAGE_FLAGS_CHECK_AT_FREE lacks it",
+            ),
+        ],
+    ),
 )
 
 ASSUMPTIONS = {"xen": _XEN, "linux": _LINUX}
