@@ -10,6 +10,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.cache import ready
 from tests.support import life_events as events
 from tests.support.life import HOG, MACHINE, PAGE_KB, Subject, Worker, busy
 from tests.support.waiting import wait_until
@@ -112,6 +113,15 @@ def test_a_full_cache_is_no_way_around_a_memcg_limit(domain):
     with busy(domain):
         domain.fill_cache(2 * FULL)
         events.exceed_memcg_limit(domain)
+
+
+@pytest.mark.parametrize("cache", [1, 0], ids=["cache-on", "cache-off"])
+def test_ready_pages(domain, cache):
+    """Each CPU keeps a few pages read-only, whether the cache is on or not. test_ready.py has more."""
+    ready.install(domain).set_cache("enabled", cache)
+    ready.tables_are_right_and_freed_pages_writable(domain)
+    ready.they_count_as_available(domain)
+    ready.the_switch_empties_the_lists(domain)
 
 
 def test_compaction(domain):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Cached pages can't be moved, so the cache must never keep a block of memory from going offline."""
+"""Cached and ready pages can't be moved, so they must never keep a block of memory from going offline."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ MEMORY = "/sys/devices/system/memory"
 KPF_MARKED = 1 << 42  # KPF_ARCH_3
 OFFLINER = f"{WORK}/life_offline"
 FULL = 2048
-TABLES = 1536
+#: For each kind of page: how many tables to make, and how many such pages that must leave in the block.
+KINDS = {"cached": (1536, 768), "ready": (40, 8)}
 #: Exit statuses of life_offline.c.
 REFUSED, STUCK = 1, 3
 
@@ -74,27 +75,31 @@ def test_movable_memory_is_never_cached(guest):
         load.assert_saving()
 
 
-def offline_a_cached_block(guest: Subject, seconds: float) -> None:
+def offline_a_block_that_holds(kind: str, guest: Subject, seconds: float) -> None:
     """No load runs meanwhile: its own tables in the block would rightly pin it."""
+    tables, least = KINDS[kind]
     guest.install(OFFLINER, Path(__file__).with_name("guest"))
     guest.set_cache("max_pages", FULL)
     block = Block(guest)
-    arguments = (block.number, block.pages, block.full_kb, TABLES, int(seconds))
+    arguments = (kind, block.number, block.pages, block.full_kb, tables, int(seconds))
     result = guest.target.run([OFFLINER, *map(str, arguments)], timeout=2 * PATIENCE, check=False)
     assert result.status in (0, REFUSED, STUCK), result.tail()
-    assert int(result.stdout) > TABLES // 2, "the block held too few cached pages"
-    assert result.status != STUCK, "offlining waits for cached pages"
+    assert int(result.stdout) > least, f"the block held too few {kind} pages"
+    assert result.status != STUCK, f"offlining waits for {kind} pages"
     assert result.status != REFUSED, f"a page pins the block:\n{guest.target.kernel_log()[-2000:]}"
     assert guest.read(block.state) == "offline"
 
 
-def test_a_block_that_holds_cached_pages_goes_offline(guest):
-    offline_a_cached_block(guest, PATIENCE)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_block_that_holds_such_pages_goes_offline(guest, kind):
+    offline_a_block_that_holds(kind, guest, PATIENCE)
+    guest.set_cache("enabled", 1)
     with busy(guest) as load:
         load.assert_saving()
 
 
-def test_control_a_cache_that_ignores_offlining_keeps_the_block(boot):
+@pytest.mark.parametrize("kind", KINDS)
+def test_control_a_cache_that_ignores_offlining_keeps_the_block(boot, kind):
     guest = events.start_guest(boot(**MACHINE), **mistakes.guest_with("ignore_offlining"))
-    with pytest.raises(AssertionError, match="offlining waits for cached pages"):
-        offline_a_cached_block(guest, 20)
+    with pytest.raises(AssertionError, match=f"offlining waits for {kind} pages"):
+        offline_a_block_that_holds(kind, guest, 20)

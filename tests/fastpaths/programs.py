@@ -14,7 +14,7 @@ from tests.support.life import PATIENCE
 from tests.support.tracefs import prepare_tracing
 
 SOURCES = Path(__file__).with_name("guest")
-PROGRAMS = [source.stem.removeprefix("fastpath_") for source in SOURCES.glob("fastpath_*.c")]
+PROGRAMS = {source.stem.removeprefix("fastpath_"): source for source in SOURCES.rglob("fastpath_*.c")}
 #: On the root disk, because the programs need files that are written back.
 WORK = "/root"
 LEVELS = (1, 2, 3, 4)
@@ -29,12 +29,16 @@ BRIEFLY = (
     "tracked 2",
     "faultaround 4",
     "tables sparse 1",
+    "reuse race 1",
+    "populate race 2",
+    "populate stale 1",
+    "protect race 4",
 )
 
 
 def install(domain: Domain) -> Domain:
-    for name in PROGRAMS:
-        program = guest_program(SOURCES / f"fastpath_{name}.c", "-static", "-s", "-pthread")
+    for name, source in PROGRAMS.items():
+        program = guest_program(source, "-static", "-s", "-pthread")
         domain.put(f"{WORK}/{name}", program.read_bytes(), 0o755)
     return domain
 

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Builds and boots the test kernel in guest/pvkernel, and a Xen that can run its 32-bit form."""
+"""Builds and boots the test kernels in guest/pvkernel, and a Xen that can run a 32-bit one."""
 
+import itertools
 from collections.abc import Sequence
+from errno import EINVAL
 from pathlib import Path
 
 from pibooster.build.hypervisor import XenBuilder
@@ -9,6 +11,10 @@ from pibooster.lab import Lab, guest_program
 from pibooster.lab.toolstack import CONSOLE_DIR, FILES_DIR
 
 SOURCE = Path(__file__).with_name("guest") / "pvkernel" / "pvkernel.c"
+#: Enough to run them.
+MACHINE = {"linux": "stock", "cpus": 2, "devices": (), "dom0_memory_mb": 256}
+XPTI = "xpti=dom0=no,domu"
+UPPER_LEVELS = ("l2", "l3", "l4")
 _FLAGS = (
     *("-std=gnu11", "-Werror", "-ffreestanding", "-mgeneral-regs-only", "-fno-pie", "-fno-stack-protector"),
     *("-nostdlib", "-static", "-no-pie", "-Wl,-Ttext-segment=0x100000"),
@@ -21,6 +27,8 @@ kernel = "{kernel}"
 memory = 16
 passthrough = "enabled"
 """
+_PARALLEL_VCPUS = 'vcpus = 2\ncpus = ["0", "1"]\n'
+_serial = itertools.count()
 
 #: From each case's name to its answers.
 Answers = dict[str, dict[str, str]]
@@ -38,12 +46,49 @@ def xen_with_pv32(variant: str, release: str, extra_patches: Sequence[Path] = ()
 
 
 def run(lab: Lab, bits: int) -> Answers:
-    """Boot the kernel as a DomU and wait for its end. Its console is kept with the lab's logs."""
-    name = f"pvkernel{bits}"
+    return _boot(lab, f"pvkernel{bits}", guest_program(SOURCE, f"-m{bits}", *_FLAGS))
+
+
+def run_upper(lab: Lab) -> Answers:
+    program = guest_program(SOURCE.with_name("upper.c"), "-Wno-unused-function", *_FLAGS)
+    return _boot(lab, f"upper{next(_serial)}", program, _PARALLEL_VCPUS)
+
+
+def wrong_upper_answers(answers: Answers) -> Answers:
+    """The cases of upper.c whose answers no Xen may give, whatever its settings."""
+
+    def none(what: str) -> dict:
+        return {f"{what}0": 0, f"{what}1": 0}
+
+    right = {"gs": none("wrong"), "end": {"leaked": 0, "unprepared": 0}}
+    for level in UPPER_LEVELS:
+        right |= {f"{case} {level}": none("stale") for case in ("replace", "relink", "overtake")}
+        right |= {f"present {level}": none("kept"), f"add {level}": none("wrong")}
+    right |= {f"shared {case}": {"after": "TT-"} for case in ("unpinned", "pinned")}
+    right |= {
+        f"refused {case}": {"pin": -EINVAL, "held": "T", "after": "-"}
+        for case in ("writable", "other-level", "large")
+    }
+    for level in UPPER_LEVELS:
+        assert int(answers[f"overtake {level}"]["overlaps"]), "the vCPUs never ran at the same time"
+    return {
+        case: answers.get(case, {})
+        for case, words in right.items()
+        if any(answers.get(case, {}).get(key) != str(value) for key, value in words.items())
+    }
+
+
+def unflushed_levels(answers: Answers) -> list[str]:
+    """Where a TLB has kept its entries although an absent entry was set, once for each vCPU."""
+    return [level for level in UPPER_LEVELS for kept in answers[f"absent {level}"].values() if int(kept)]
+
+
+def _boot(lab: Lab, name: str, program: Path, more_config: str = "") -> Answers:
+    """Boot a kernel as a DomU and wait for its end. Its console is kept with the lab's logs."""
     kernel = f"{FILES_DIR}/{name}"
     lab.toolstack.prepare()
-    lab.dom0.put(kernel, guest_program(SOURCE, f"-m{bits}", *_FLAGS).read_bytes())
-    lab.dom0.put(f"{kernel}.cfg", _CONFIG.format(name=name, kernel=kernel).encode())
+    lab.dom0.put(kernel, program.read_bytes())
+    lab.dom0.put(f"{kernel}.cfg", (_CONFIG.format(name=name, kernel=kernel) + more_config).encode())
     lab.dom0.run(["xl", "create", "-F", f"{kernel}.cfg"], timeout=1800)
     console = lab.dom0.get(f"{CONSOLE_DIR}/guest-{name}.log").decode()
     (lab.directory / f"console-{name}.log").write_text(console)

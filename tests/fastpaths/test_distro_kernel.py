@@ -58,6 +58,14 @@ class TestDom0:
         with distro.using_large_folios(lab.dom0):
             check(lab.dom0, command)
 
+    @pytest.mark.parametrize("case", ["fork", "zero"])
+    def test_runs_of_writes_among_merged_pages(self, lab: Lab, case: str) -> None:
+        lab.dom0.put("/sys/kernel/mm/ksm/use_zero_pages", b"1")
+        try:
+            check(lab.dom0, f"merged {case} 3")
+        finally:
+            lab.dom0.put("/sys/kernel/mm/ksm/use_zero_pages", b"0")
+
     @pytest.mark.parametrize("command", SMALL)
     def test_32_bit_programs(self, lab: Lab, command: str) -> None:
         name = command.split()[0]

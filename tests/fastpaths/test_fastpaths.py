@@ -12,7 +12,7 @@ import pytest
 
 from pibooster.lab import DomuConfig, Lab
 
-from tests.fastpaths import distro, programs
+from tests.fastpaths import distro, programs, pvkernel, runs
 from tests.fastpaths.programs import (
     BRIEFLY,
     LEVELS,
@@ -26,7 +26,7 @@ from tests.fastpaths.programs import (
     swap,
 )
 from tests.support.frametest import Guest
-from tests.support.life import LINUX, PATIENCE
+from tests.support.life import LINUX, PATIENCE, Subject
 from tests.support.life_events import SUSPEND_WARNING
 from tests.support.waiting import wait_until
 
@@ -111,6 +111,42 @@ class TestFastPaths:
     @pytest.mark.parametrize("layout", ["sparse 4", "dense 1"])
     def test_many_tables_survive_a_fork(self, lab: Lab, layout: str) -> None:
         check(lab.dom0, f"tables {layout}")
+
+    @pytest.mark.parametrize("command", [*runs.REUSE, *runs.POPULATE, *runs.PROTECT])
+    def test_a_run_of_pages_behaves_as_on_stock(self, lab: Lab, command: str) -> None:
+        check(lab.dom0, command)
+
+    def test_pages_ahead_survive_being_paged_out(self, lab: Lab) -> None:
+        with swap(lab.dom0):
+            for command in runs.PAGED_OUT:
+                check(lab.dom0, command)
+
+    @pytest.mark.parametrize("limit", ["memory.max", pytest.param("memory.high", marks=pytest.mark.slow)])
+    def test_pages_ahead_never_fill_a_cgroup(self, lab: Lab, limit: str) -> None:
+        runs.a_nearly_full_cgroup_is_left_in_peace(Subject(lab, lab.dom0), limit)
+
+    @pytest.mark.slow
+    def test_nothing_is_populated_when_memory_is_short(self, lab: Lab) -> None:
+        runs.nothing_is_populated_when_memory_is_short(Subject(lab, lab.dom0))
+
+    @pytest.mark.parametrize("switch", runs.STOCK_FAULTS)
+    def test_a_switch_brings_back_its_own_faults(self, lab: Lab, switch: str) -> None:
+        with runs.switched_off(lab.dom0, switch):
+            for other in runs.STOCK_FAULTS:
+                runs.assert_faults(lab.dom0, other, saved=other != switch)
+
+    def test_sparse_writes_after_a_fork_fault_as_on_stock(self, lab: Lab) -> None:
+        assert runs.faults(lab.dom0, "reuse count-sparse") >= runs.PAGES // 2
+
+    @pytest.mark.slow
+    def test_mprotect_takes_write_access_away_in_one_step(self, lab: Lab) -> None:
+        assert runs.queued_by_mprotect(lab.dom0) < runs.STOCK_QUEUED_BYTES / 8
+
+    def test_xen_skips_only_the_flush_for_an_absent_entry(self, lab: Lab) -> None:
+        """The same kernel counts references to shared L3 tables, and reads the user's GS base."""
+        answers = pvkernel.run_upper(lab)
+        assert pvkernel.wrong_upper_answers(answers) == {}
+        assert pvkernel.unflushed_levels(answers) == sorted(2 * pvkernel.UPPER_LEVELS)
 
     @pytest.mark.parametrize("level", LEVELS)
     def test_validation_skips_no_entry(self, guest: Guest, level: int) -> None:

@@ -3,7 +3,7 @@
 
 import pytest
 
-from tests.fastpaths import programs
+from tests.fastpaths import programs, pvkernel
 from tests.support.frametest import Guest, Mistake, set_xen_parameters, xen_with_mistakes
 
 pytestmark = pytest.mark.slow
@@ -63,3 +63,35 @@ def test_a_mistake_is_noticed(guest: Guest, monkeypatch: pytest.MonkeyPatch, con
     monkeypatch.setattr(Guest, "alloc", alloc_and_aim)
     with pytest.raises(AssertionError, match=complaint):
         test(guest, *arguments)
+
+
+def each_level(*cases: str) -> set[str]:
+    return {f"{case} {level}" for case in cases for level in pvkernel.UPPER_LEVELS}
+
+
+#: The mistake, and the cases of upper.c that must go wrong.
+UPPER_CONTROLS = [
+    (Mistake.NO_FLUSH_FOR_A_PRESENT_ENTRY, each_level("replace", "relink", "overtake", "present")),
+    (Mistake.OWED_FLUSH_IGNORED, each_level("overtake")),
+    (Mistake.SHARED_L3_KEEPS_THE_TYPE, {"shared unpinned", "shared pinned", "refused writable"}),
+    (Mistake.SHARED_L3_KEEPS_THE_REFERENCE, {"end"}),
+    (Mistake.SHARED_L3_WITH_ANY_FLAGS, {"refused large"}),
+    (Mistake.WRONG_GS_BASE, {"gs"}),
+]
+
+
+def wrong_upper_cases(lab, mistake: Mistake) -> set[str]:
+    set_xen_parameters(lab, {"mistake": mistake})
+    return set(pvkernel.wrong_upper_answers(pvkernel.run_upper(lab)))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cases"), UPPER_CONTROLS, ids=[mistake.name.lower() for mistake, _ in UPPER_CONTROLS]
+)
+def test_the_small_kernel_notices_a_mistake(guest: Guest, mistake: Mistake, cases: set[str]) -> None:
+    assert wrong_upper_cases(guest.lab, mistake) >= cases
+
+
+def test_with_xpti_a_root_that_is_not_copied_is_noticed(boot, xen_release: str) -> None:
+    lab = boot(**pvkernel.MACHINE, xen=xen_with_mistakes(xen_release), xen_args=(pvkernel.XPTI,))
+    assert "add l4" in wrong_upper_cases(lab, Mistake.NEW_ROOT_ENTRY_NOT_COPIED)

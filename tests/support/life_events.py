@@ -119,7 +119,7 @@ def start_guest(lab: Lab, **settings) -> Subject:
     return Subject(lab, lab.start_domu(DomuConfig(vcpus=2, memory_mb=GUEST_MB, pci=PCI, **settings)))
 
 
-def start_movable_guest(lab: Lab, vcpus: int = 2) -> Subject:
+def start_movable_guest(lab: Lab, vcpus: int = 2, **settings) -> Subject:
     """Start a DomU that has an IOMMU context but no device, and whose load uses a virtual disk."""
     if vcpus > 1:
         lab.expect(SUSPEND_WARNING)
@@ -131,6 +131,7 @@ def start_movable_guest(lab: Lab, vcpus: int = 2) -> Subject:
         disks=(DISK_LOOP,),
         movable=True,
         xl_config=("e820_host = 1",),
+        **settings,
     )
     return Subject(lab, lab.start_domu(config), disk="/dev/xvdb")
 

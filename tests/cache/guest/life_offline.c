@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Bring a block of memory online for the kernel, fill the cache from it, and
- * take it offline again:
+ * Bring a block of memory online for the kernel, fill the cache from it, or only
+ * a list of ready pages, and take it offline again:
  *
- *     life_offline BLOCK PAGES_PER_BLOCK FULL_KB TABLES SECONDS
+ *     life_offline cached|ready BLOCK PAGES_PER_BLOCK FULL_KB TABLES SECONDS
  *
  * FULL_KB is the domain's size once Xen has filled the block. Prints how many
- * of the block's pages were marked. Exits 1 if the kernel refuses to take the
+ * of the block's pages were held. Exits 1 if the kernel refuses to take the
  * block offline, and 3 if it is still trying after SECONDS.
  *
  * The new block is where the kernel now allocates first, and any other
@@ -21,6 +21,7 @@
 
 #include "life.h"
 
+#define KPF_READY	(1ULL << 36)	/* KPF_PRIVATE_2 */
 #define KPF_MARKED	(1ULL << 42)	/* KPF_ARCH_3 */
 #define CLAIMING	16
 #define SPARE_OBJECTS	256
@@ -90,31 +91,49 @@ static void interrupt(int signal)
 {
 }
 
+static unsigned long block, pages;
+static uint64_t *flags;
+static int kpageflags;
+
+static unsigned long pages_with(uint64_t flag)
+{
+	unsigned long count = 0;
+
+	if (pread(kpageflags, flags, pages * sizeof(*flags), block * pages * sizeof(*flags)) < 0)
+		err(2, "kpageflags");
+	for (unsigned long i = 0; i < pages; i++)
+		count += !!(flags[i] & flag);
+	return count;
+}
+
 int main(int argc, char **argv)
 {
-	unsigned long block, pages, tables, others, marked = 0;
-	int state, size, enabled, in_use, kpageflags;
-	uint64_t *flags;
+	int state, size, enabled, in_use, lists_enabled, on_lists, error;
+	unsigned long tables, others, held;
 	char path[64];
-	int error;
+	bool cached;
 
-	if (argc != 6)
-		errx(2, "usage: life_offline BLOCK PAGES_PER_BLOCK FULL_KB TABLES SECONDS");
-	block = strtoul(argv[1], NULL, 0);
-	pages = strtoul(argv[2], NULL, 0);
-	tables = strtoul(argv[4], NULL, 0);
+	if (argc != 7)
+		errx(2, "usage: life_offline KIND BLOCK PAGES_PER_BLOCK FULL_KB TABLES SECONDS");
+	cached = !strcmp(argv[1], "cached");
+	block = strtoul(argv[2], NULL, 0);
+	pages = strtoul(argv[3], NULL, 0);
+	tables = strtoul(argv[5], NULL, 0);
 
 	snprintf(path, sizeof(path), "/sys/devices/system/memory/memory%lu/state", block);
 	state = must_open(path, O_WRONLY);
 	size = must_open("/sys/devices/system/xen_memory/xen_memory0/info/current_kb", O_RDONLY);
 	enabled = must_open("/sys/kernel/mm/xen_ptcache/enabled", O_WRONLY);
 	in_use = must_open("/sys/kernel/mm/xen_ptcache/pte/in_use", O_RDONLY);
+	lists_enabled = must_open("/sys/module/xen_ptready/parameters/enabled", O_WRONLY);
+	on_lists = must_open("/sys/kernel/mm/xen_ptcache/ready_pages", O_RDONLY);
 	kpageflags = must_open("/proc/kpageflags", O_RDONLY);
 	flags = map_fresh(pages * sizeof(*flags), MAP_POPULATE);
 
 	/* The first read of a sysfs file allocates its buffer. */
 	read_number(size);
 	read_number(in_use);
+	read_number(on_lists);
 
 	/* Each CPU has its own slabs. Writing files back would allocate too. */
 	run_on(1);
@@ -123,30 +142,27 @@ int main(int argc, char **argv)
 
 	if (!set_state(state, "online_kernel"))
 		err(2, "%s", path);
-	wait_for(size, strtoul(argv[3], NULL, 0));
+	wait_for(size, strtoul(argv[4], NULL, 0));
 
-	/* The cache steals no pageblock, so let ordinary tables claim one. */
-	if (!set_state(enabled, "0"))
+	/* Neither the cache nor a list steals a pageblock, so let ordinary tables claim one. */
+	if (!set_state(enabled, "0") || !set_state(lists_enabled, "0"))
 		err(2, "switching off");
 	munmap(map_tables(CLAIMING), CLAIMING * PTE_SPAN);
-	if (!set_state(enabled, "1"))
+	if (!set_state(enabled, cached ? "1" : "0") || !set_state(lists_enabled, "1"))
 		err(2, "switching on");
 
 	others = read_number(in_use);
 	munmap(map_tables(tables), tables * PTE_SPAN);
-	while (read_number(in_use) > others)
+	/* A removed table has a ready page's flag until it is freed. */
+	while (cached ? read_number(in_use) > others : pages_with(KPF_READY) > read_number(on_lists))
 		usleep(50000);
-
-	if (pread(kpageflags, flags, pages * sizeof(*flags), block * pages * sizeof(*flags)) < 0)
-		err(2, "kpageflags");
-	for (unsigned long i = 0; i < pages; i++)
-		marked += !!(flags[i] & KPF_MARKED);
+	held = pages_with(cached ? KPF_MARKED : KPF_READY);
 
 	/* From the other CPU, so that this one's list must be drained too. */
 	run_on(0);
 	signal(SIGALRM, interrupt);
-	alarm(atoi(argv[5]));
+	alarm(atoi(argv[6]));
 	error = set_state(state, "offline") ? 0 : errno;
-	printf("%lu\n", marked);
+	printf("%lu\n", held);
 	return error == EINTR ? 3 : !!error;
 }

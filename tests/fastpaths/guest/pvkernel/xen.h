@@ -23,9 +23,13 @@ typedef __UINT64_TYPE__ u64;
 #define L4_XEN_LAST	271
 
 enum hypercall {
+	SET_TRAP_TABLE = 0,
 	MMU_UPDATE = 1,
 	MEMORY_OP = 12,
 	UPDATE_VA_MAPPING = 14,
+	VM_ASSIST = 21,
+	VCPU_OP = 24,
+	SET_SEGMENT_BASE = 25,
 	MMUEXT_OP = 26,
 	SCHED_OP = 29,
 	EVENT_CHANNEL_OP = 32,
@@ -36,7 +40,7 @@ enum { UPDATE_MACHPHYS = 1, UPDATE_PRESERVE_AD = 2, UPDATE_UNKNOWN = 4 };
 enum { MEMORY_DECREASE = 1, MEMORY_CURRENT = 3 };
 enum { SCHED_YIELD = 0, SCHED_SHUTDOWN = 2 };
 enum { EVENT_SEND = 4 };
-enum { NO_FLUSH = 0, FLUSH_PAGE = 2 };
+enum { NO_FLUSH = 0, FLUSH_PAGE = 2, ON_ALL_VCPUS = 4 };
 
 enum mmuext {
 	PIN_L1 = 0,
