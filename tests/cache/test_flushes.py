@@ -119,15 +119,19 @@ def test_warm_cache_removes_the_flushes(stock, lab, domain, name, load):
 
 @pytest.mark.parametrize("load", ["burst", "mmap"])
 def test_cold_cache_marks_32_pages_for_each_flush(lab, domain, load):
-    """Filling the cache page by page would cost as many flushes as it saves at first."""
-    before = domain.counters()
+    """Filling the cache page by page would cost as many flushes as it saves at first.
+
+    A batch has one wait, and an invalidation for each of up to four places. Emptying the cache isn't
+    counted: it flushes for the superpages that it completes.
+    """
     domain.put(f"{SYSFS}/cached_pages", b"0")
+    before = domain.counters()
     flushes(lab, domain, load)
     after = domain.counters()
 
     key = f"xen.domain.{domain.domid}.marks"
-    marked, traced = after[key] - before[key], after["qemu.flushes"] - before["qemu.flushes"]
-    print(f"{marked} pages marked with {traced} flushes")
+    marked, traced = after[key] - before[key], after["qemu.waits"] - before["qemu.waits"]
+    print(f"{marked} pages marked with {traced} waits")
     assert 0 < traced <= marked / 32
 
 
