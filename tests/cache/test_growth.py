@@ -14,6 +14,7 @@ from pibooster.build.steps import capture
 from pibooster.host.ptcache import LEVELS
 from pibooster.lab import DomuConfig
 
+from tests.cache import mistakes
 from tests.support.life import HOG, LINUX, MACHINE, PAGE_KB, WORK, Subject, Worker
 from tests.support.tracefs import TRACING, prepare_tracing
 from tests.support.waiting import wait_until
@@ -21,10 +22,11 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.slow
 
 KPF_PGTABLE, KPF_MARKED = 1 << 26, 1 << 42
-BATCH, IDLE_PAGES = 64, 128
+IDLE_PAGES = 128
 #: The cache remembers demand for eleven minutes at most, and looks once a minute.
 FORGETTING = 13 * 60
-WARMING = 120
+#: How long the wandering load is watched after the cache has forgotten its burst.
+WATCHING = 3 * 60
 
 
 @pytest.fixture(scope="class")
@@ -143,39 +145,60 @@ def idle(lab):
     return guest, time.monotonic()
 
 
+def wander(guest):
+    """Run a light load that moves from vCPU to vCPU, and fail at its first refill.
+
+    Each vCPU has a list of its own, so a cache that starts empty refills whenever the lists together
+    reach a new peak, ever more rarely but at no set time. Hence a burst first, which leaves enough for any
+    peak. The cache must give most of that back, and keep what the load needs.
+
+    Two kinds of flush remain. Kernel stacks move through the vmalloc area, whose tables cost a flush each
+    and then stay. And Xen flushes for a superpage that the burst's pages complete as they are given back.
+    """
+    lab, target = guest.lab, guest.target
+    with kernel_tables_made(guest) as kernel_tables:
+
+        def counts():
+            """Take them as they were at one moment."""
+            while True:
+                flushes, tables = lab.traced_flushes(target), kernel_tables()
+                xen = lab.dom0.counters()
+                if (tables, flushes) == (kernel_tables(), lab.traced_flushes(target)):
+                    own = (xen[f"xen.domain.{target.domid}.{name}"] for name in ("cause-mark", "marks"))
+                    owned = guest.cache("cached_pages") + sum(guest.cache(f"{x}/in_use") for x in LEVELS)
+                    return flushes, tables, *own, owned, guest.cache("pgd/hits")
+
+        guest.fill_cache(1280)
+        load = target.start("while :; do for c in 0 1 2 3 4 5 6 7; do taskset -c $c sleep 0.2; done; done")
+        warm, refills, end = counts(), guest.cache("refills"), time.monotonic() + FORGETTING + WATCHING
+        while time.monotonic() < end:
+            time.sleep(5)
+            assert guest.cache("refills") == refills, "the cache refilled"
+        flushes, tables, joins, marks, growth, hits = (b - a for a, b in zip(warm, counts(), strict=True))
+        load.stop()
+
+    found = {"flushes": flushes, "kernel tables": tables, "joins": joins, "growth": growth}
+    assert (marks, flushes) == (0, tables + joins), found
+    assert growth < -256, "the cache kept the burst's pages"
+    assert hits > 1000
+    return found
+
+
 class TestEightVcpus:
     """One guest is left alone while the other works."""
 
     @pytest.mark.usefixtures("idle")
     def test_a_wandering_load_stays_warm(self, lab, record_property):
-        """Kernel stacks move through the vmalloc area, whose tables cost a flush each and then stay."""
-        guest = Subject(lab, lab.start_domu(DomuConfig(vcpus=8)))
-        with kernel_tables_made(guest) as kernel_tables:
-            load = guest.target.start(
-                "while :; do for c in 0 1 2 3 4 5 6 7; do taskset -c $c sleep 0.2; done; done"
-            )
-
-            def counts():
-                """Take the first two as they were at one moment."""
-                while True:
-                    tables, flushes = kernel_tables(), lab.traced_flushes(guest.target)
-                    if (tables, flushes) == (kernel_tables(), lab.traced_flushes(guest.target)):
-                        owned = guest.cache("cached_pages") + sum(guest.cache(f"{x}/in_use") for x in LEVELS)
-                        return flushes, tables, guest.cache("refills"), owned, guest.cache("pgd/hits")
-
-            time.sleep(WARMING)
-            warm = counts()
-            time.sleep(FORGETTING - WARMING)
-            flushes, tables, refills, growth, hits = (b - a for a, b in zip(warm, counts(), strict=True))
-            load.stop()
-
-        record_property("flushes, kernel tables, refills, growth", (flushes, tables, refills, growth))
-        assert flushes == tables + refills
-        # A busy host delays RCU, and so can raise the peak. No refill may replace what has decayed.
-        assert refills == 0 or (refills <= 2 and growth > (refills - 0.5) * BATCH)
-        assert hits > 1000
+        record_property("counts", wander(Subject(lab, lab.start_domu(DomuConfig(vcpus=8)))))
 
     def test_an_idle_guest_decays(self, idle):
         guest, since = idle
         sleep_until(since + FORGETTING)
         assert guest.cache("cached_pages") == IDLE_PAGES
+
+
+def test_control_a_cache_that_forgets_its_demand_refills(boot):
+    lab = boot(cpus=2)
+    guest = Subject(lab, lab.start_domu(DomuConfig(vcpus=8, **mistakes.guest_with("forget_demand"))))
+    with pytest.raises(AssertionError, match="the cache refilled"):
+        wander(guest)
