@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A Dom0 that serves stock guests, and its back ends' parameters and counts."""
+"""A domain that serves stock guests, and its back ends' parameters and counts."""
 
 import contextlib
 import re
@@ -15,11 +15,11 @@ def parameter_file(name: str) -> str:
 
 
 @contextlib.contextmanager
-def tuned(lab: Lab, **values: int) -> Iterator[None]:
+def tuned(server: Domain, **values: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name, value in values.items():
-            stack.callback(lab.dom0.put, parameter_file(name), lab.dom0.get(parameter_file(name)))
-            lab.dom0.put(parameter_file(name), str(value).encode())
+            stack.callback(server.put, parameter_file(name), server.get(parameter_file(name)))
+            server.put(parameter_file(name), str(value).encode())
         yield
 
 
@@ -32,6 +32,6 @@ def start_guest(lab: Lab, **settings) -> Domain:
     return traffic.install(lab.start_domu(config))
 
 
-def netback_count(lab: Lab, guest: Domain, name: str) -> int:
-    statistics = lab.dom0.run(["ethtool", "-S", f"vif{guest.domid}.0"]).stdout
+def netback_count(server: Domain, guest: Domain, name: str) -> int:
+    statistics = server.run(["ethtool", "-S", f"vif{guest.domid}.0"]).stdout
     return int(re.findall(rf"{name}: (\d+)", statistics)[0])

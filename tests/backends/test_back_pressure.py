@@ -92,15 +92,15 @@ class TestCopying:
 
     @pytest.mark.parametrize("route", ROUTES)
     def test_the_queue_is_no_longer_than_with_mapping(self, network: Network, route: str) -> None:
-        with tuned(network.lab, tx_copy=0):
+        with tuned(network.lab.dom0, tx_copy=0):
             mapped = network.longest_queue(route)
         assert 0 < network.longest_queue(route) <= mapped + SLACK
 
     def test_sockets_that_nobody_reads_do_not_stall_the_guest(self, network: Network) -> None:
         lab, guest = network.lab, network.sender
-        deaf, copied = slow_link.start(lab.dom0, "deaf"), netback_count(lab, guest, "tx_copy_sent")
+        deaf, copied = slow_link.start(lab.dom0, "deaf"), netback_count(lab.dom0, guest, "tx_copy_sent")
         guest.run([PROGRAM, "blindly", DOM0_ADDRESS, str(4 * RING)], timeout=PATIENCE)
-        assert netback_count(lab, guest, "tx_copy_sent") >= copied + 4 * RING
+        assert netback_count(lab.dom0, guest, "tx_copy_sent") >= copied + 4 * RING
         assert int(lab.dom0.run("ss -Huan sport = :7701").stdout.split()[1]) >= 4 * RING * 1400
         deaf.stop()
 
@@ -123,13 +123,13 @@ class TestCopying:
         """The guest's ring is full meanwhile, so only Dom0 is asked anything."""
         lab, link, guest = network.lab, network.link, network.sender
         link.shape("8kbit", ROOMY)
-        with tuned(lab, tx_copy_pages=limit):
-            before = netback_count(lab, guest, "tx_copy_sent")
+        with tuned(lab.dom0, tx_copy_pages=limit):
+            before = netback_count(lab.dom0, guest, "tx_copy_sent")
             job = guest.start([PROGRAM, "send", ADDRESSES["bridged"], str(3 * RING), "0", str(16 << 20)])
             wait_until("the ring is nearly full", lambda: link.queue().packets > RING / 3)
             assert max(link.queue().packets for _ in range(30)) <= RING
             # The bucket lets a burst through, and then a packet every second or two.
-            assert netback_count(lab, guest, "tx_copy_sent") - before <= most_copied + 40
+            assert netback_count(lab.dom0, guest, "tx_copy_sent") - before <= most_copied + 40
             link.shape(RATE, ROOMY)
             assert lost(job) == 0
 

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """In copy mode, netback and blkback answer a hostile front end as stock does, and Dom0 is unharmed.
 
-Each script must get its known answer, from a stock Dom0 kernel and from the patched one in every mode.
+Each script must get its known answer, from a stock Dom0 kernel and from the patched one in every mode,
+as a PV Dom0 and as a PVH one.
 """
 
 import re
@@ -31,6 +32,7 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
+DOM0S = {"pv-dom0": {}, "pvh-dom0": {"dom0_type": "pvh", "iommu": "amd"}}
 VIF_MODES = {"copy": {}, "map": {"tx_copy": 0}}
 DISK_MODES = {
     "copy": {},
@@ -47,9 +49,9 @@ A_RING_OF_PAGES = [Packet([2200])] * Vif.ENTRIES
 CREDIT = [bad_slot([1000, 2000], 1), *[Packet([1000, 2000])] * 4]
 
 
-def start(boot, linux: str) -> Front:
+def start(boot, linux: str, **settings) -> Front:
     # Some tests keep I/O in flight for longer than NVMe would wait.
-    front = Front(boot(linux=linux, linux_args=("nvme_core.io_timeout=3600",)))
+    front = Front(boot(linux=linux, linux_args=("nvme_core.io_timeout=3600",), **settings))
     Vif.install_sink(front)
     return front
 
@@ -107,9 +109,11 @@ def stock(module_boot, request: pytest.FixtureRequest) -> dict[str, object]:
     return outcomes
 
 
-@pytest.fixture(scope="module")
-def front(module_boot) -> Front:
-    return start(module_boot, "patched")
+@pytest.fixture(scope="module", params=DOM0S)
+def front(module_boot, request: pytest.FixtureRequest) -> Iterator[Front]:
+    front = start(module_boot, "patched", **DOM0S[request.param])
+    yield front
+    front.lab.close()
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +137,7 @@ def disk(front: Front) -> Iterator[Disk]:
 @pytest.mark.parametrize("mode", VIF_MODES)
 def test_packets(stock, lab: Lab, vif: Vif, mode: str, name: str) -> None:
     script, before = PACKETS[name], vif.statistics()
-    with tuned(lab, **VIF_MODES[mode]):
+    with tuned(lab.dom0, **VIF_MODES[mode]):
         assert vif.play(script) == stock[name] == ringtest_vif.known_outcome(script)
 
     after = vif.statistics()
@@ -149,7 +153,7 @@ def test_packets(stock, lab: Lab, vif: Vif, mode: str, name: str) -> None:
 @pytest.mark.parametrize("name", FATAL_PACKETS)
 @pytest.mark.parametrize("mode", VIF_MODES)
 def test_packets_that_disable_the_vif(stock, lab: Lab, front: Front, mode: str, name: str) -> None:
-    with tuned(lab, **VIF_MODES[mode]):
+    with tuned(lab.dom0, **VIF_MODES[mode]):
         outcome, statistics = play_fatal(front, name)
     assert outcome == stock[name] == ringtest_vif.known_outcome(FATAL_PACKETS[name])
     assert statistics["tx_copy_sent"] == (mode == "copy")
@@ -159,7 +163,7 @@ def test_packets_that_disable_the_vif(stock, lab: Lab, front: Front, mode: str, 
 def test_credit_holds_packets_back_and_a_bad_one_pays_too(stock, lab: Lab, front: Front, mode: str) -> None:
     frames = ringtest_vif.known_outcome(CREDIT).frames
     known = [(".E..??????", frames[:1]), (".E........", frames[1:])]
-    with tuned(lab, **VIF_MODES[mode]):
+    with tuned(lab.dom0, **VIF_MODES[mode]):
         assert spend_credit(front) == stock["credit"] == known
 
 
@@ -226,14 +230,14 @@ def test_a_packet_takes_one_page_and_not_from_the_reserves(
 def test_the_last_of_the_most_slots_may_be_empty(lab: Lab, front: Front, mode: str) -> None:
     """The series corrects this, so there is no answer of stock's to compare with."""
     script = [Packet([200] * (MOST_SLOTS - 1) + [0]), Packet([700])]
-    with tuned(lab, **VIF_MODES[mode]), Vif(front) as vif:
+    with tuned(lab.dom0, **VIF_MODES[mode]), Vif(front) as vif:
         assert vif.play(script) == ringtest_vif.known_outcome(script)
 
 
 @pytest.mark.parametrize("name", REQUESTS)
 @pytest.mark.parametrize("mode", DISK_MODES)
 def test_requests(stock, lab: Lab, disk: Disk, mode: str, name: str) -> None:
-    with tuned(lab, **DISK_MODES[mode]):
+    with tuned(lab.dom0, **DISK_MODES[mode]):
         assert disk.play(REQUESTS[name]) == stock[name] == ringtest_disk.known_outcome(REQUESTS[name])
 
 
@@ -244,7 +248,7 @@ def test_requests(stock, lab: Lab, disk: Disk, mode: str, name: str) -> None:
 )
 def test_each_disk_mode_is_what_it_says(lab: Lab, disk: Disk, mode: str, unmaps: int, operation: int) -> None:
     script = [indirect(operation, [WHOLE] * 21)] * 8
-    with tuned(lab, **DISK_MODES[mode]):
+    with tuned(lab.dom0, **DISK_MODES[mode]):
         flushed = flushes(disk, script)
     assert flushed >= unmaps * len(script) if unmaps else flushed < len(script) / 2
 
@@ -256,7 +260,7 @@ def test_refused_requests_give_their_buffers_back(lab: Lab, disk: Disk, operatio
     pages = driver_pages(lab)
     for _ in range(2):
         assert disk.play(refused) == ringtest_disk.known_outcome(refused)
-    with tuned(lab, max_copy_pages=11):
+    with tuned(lab.dom0, max_copy_pages=11):
         assert sum(flushes(disk, [Request(operation, [WHOLE] * 11)]) for _ in range(6)) < 3
     wait_for_pages(lab, pages)
 

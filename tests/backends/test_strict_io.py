@@ -11,6 +11,7 @@ import pytest
 
 from pibooster.lab import BRIDGE, DOM0_ADDRESS, NIC_INTERFACES, SCRATCH_DISK, Domain, Lab
 
+from tests.backends import byte_checks
 from tests.backends.serving import netback_count, start_guest, tuned
 from tests.support import life_events as events
 from tests.support import traffic
@@ -99,39 +100,23 @@ class TestPatchedDom0:
 
     @slow
     @pytest.mark.parametrize("mtu", [1500, 9000])
-    @pytest.mark.parametrize("offloads", ["tx on sg on tso on", "tx on sg on tso off", "tx off sg off"])
+    @pytest.mark.parametrize("offloads", byte_checks.OFFLOADS)
     def test_every_byte_arrives_through_several_queues(
         self, lab: Lab, guest: Domain, offloads: str, mtu: int
     ) -> None:
-        def configure(offloads: str, mtu: int) -> None:
-            lab.dom0.run(f"ip link set vif{guest.domid}.0 mtu {mtu} && ip link set {BRIDGE} mtu {mtu}")
-            guest.run(f"ethtool -K eth0 {offloads} && ip link set eth0 mtu {mtu}")
-
-        if "sg off" in offloads and mtu > 1500:
-            offloads = "tx off sg on"  # Without scatter-gather, netfront refuses jumbo frames.
-        configure(offloads, mtu)
-        copied, mapped = (netback_count(lab, guest, f"tx_{name}_sent") for name in ("copy", "zerocopy"))
-        traffic.send(guest, DOM0_ADDRESS, 1, streams=8)
-        traffic.round_trips(guest, DOM0_ADDRESS, 50)
-        assert netback_count(lab, guest, "tx_copy_sent") > copied
-        assert netback_count(lab, guest, "tx_zerocopy_sent") == mapped
-        configure("tx on sg on tso on", 1500)
-
-        assert guest.run("ls -d /sys/class/net/eth0/queues/tx-*").stdout.count("tx-") == 2
-        # TCP would hide a wrong byte by sending it again.
-        assert "TcpInCsumErrors 0" in " ".join(lab.dom0.run("nstat -asz TcpInCsumErrors").stdout.split())
+        byte_checks.send_through_several_queues(lab, guest, offloads, mtu)
 
     @slow
     def test_a_queue_at_its_limit_maps_and_recovers(self, lab: Lab, guest: Domain) -> None:
-        full = netback_count(lab, guest, "tx_copy_full")
-        with tuned(lab, tx_copy_pages=8):
+        full = netback_count(lab.dom0, guest, "tx_copy_full")
+        with tuned(lab.dom0, tx_copy_pages=8):
             assert 1 < flushes_a_mib(lab, guest, DOM0_ADDRESS) <= 40
-        assert netback_count(lab, guest, "tx_copy_full") > full
+        assert netback_count(lab.dom0, guest, "tx_copy_full") > full
         assert flushes_a_mib(lab, guest, DOM0_ADDRESS) <= 1
 
     @slow
     def test_each_network_switch_brings_flushes_back(self, lab: Lab, guest: Domain) -> None:
-        with tuned(lab, tx_copy=0):
+        with tuned(lab.dom0, tx_copy=0):
             assert 1 < flushes_a_mib(lab, guest, DOM0_ADDRESS) < 100
             with xen_switched_off(lab, "gnttab-batch-flush"):
                 assert flushes_a_mib(lab, guest, DOM0_ADDRESS) > 100
@@ -150,25 +135,14 @@ class TestPatchedDom0:
             transfer(guest, "write")
             return (lab.dom0.counters()["xen.total.cause-grant"] - before) / MIB
 
-        with tuned(lab, copy_data=0):
+        with tuned(lab.dom0, copy_data=0):
             assert 8 <= unmap_flushes_a_mib() < 12
-            with tuned(lab, copy_descriptors=0):
+            with tuned(lab.dom0, copy_descriptors=0):
                 assert unmap_flushes_a_mib() >= 16
 
     @pytest.mark.parametrize("limit", [1024, pytest.param(40, marks=slow)])
     def test_the_disk_holds_what_the_guest_wrote(self, lab: Lab, guest: Domain, limit: int) -> None:
-        """With few buffers, copied and mapped requests are in flight together."""
-        digest = "dd if={} bs=1M count=4 iflag=direct status=none | md5sum".format
-        with tuned(lab, max_copy_pages=limit):
-            written = guest.run(
-                """set -e
-                head -c 4M /dev/urandom > /tmp/data
-                dd if=/tmp/data of=/dev/xvdb bs=1M oflag=direct status=none
-                dd if=/tmp/data of=/dev/xvdb bs=1536 skip=1 seek=1 count=20 oflag=direct status=none
-                md5sum < /tmp/data"""
-            ).stdout
-            assert guest.run(digest("/dev/xvdb")).stdout == written
-        assert lab.dom0.run(digest(SCRATCH_DISK)).stdout == written
+        byte_checks.write_and_read_back(lab, guest, limit)
 
     def test_ballooning(self, lab: Lab) -> None:
         before = lab.dom0.counters()
@@ -199,7 +173,7 @@ def test_a_relaxed_dom0_maps_as_before(boot) -> None:
     traffic.serve(traffic.install(lab.dom0))
     guest = start_guest(lab)
     traffic.send(guest, DOM0_ADDRESS, 1)
-    assert netback_count(lab, guest, "tx_copy_sent") == 0 < netback_count(lab, guest, "tx_zerocopy_sent")
+    assert netback_count(lab.dom0, guest, "tx_copy_sent") == 0 < netback_count(lab, guest, "tx_zerocopy_sent")
 
 
 @slow

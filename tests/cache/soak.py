@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The soak: one guest with two vCPUs forks without pause while everything in its life happens to it.
 
+Where the machine can run one, a PVH guest beside it checks its own I/O, balloons and migrates.
 Run it with ``./build.sh soak``. It ends when both the minutes and the processes are reached.
 """
 
@@ -27,11 +28,43 @@ PROCESSES_BETWEEN_EVENTS = max(PROCESSES // 44, 20)
 FULL = 1024
 
 
-class Soak:
-    """The guest has its PCI devices except while it moves. Its virtual ones are checked throughout."""
+class Neighbour:
+    """A PVH guest under a light load."""
 
     def __init__(self, guest: Subject) -> None:
         self.guest = guest
+        self.load = Load(guest, fork_pause_ms=500, disk_pause_ms=1000)
+        self.traffic = traffic.start_load(guest, pause_ms=500)
+
+    def balloon(self) -> None:
+        with events.ballooned_out(self.guest, 16):
+            self.load.advance()
+
+    def deck(self):
+        return {
+            "PVH: balloon": self.balloon,
+            "PVH: live migration": lambda: events.migrate(self.guest),
+        }
+
+    def advance(self) -> None:
+        self.load.advance(1)
+        self.traffic.advance()
+
+    def finish(self) -> dict[str, str]:
+        """Return its lines of the summary."""
+        processes, disk_bytes = self.load.finish()
+        return {
+            "PVH: processes checked": f"{processes:,}",
+            "PVH: MiB checked, disk": f"{disk_bytes >> 20:,}",
+            "PVH: MiB checked, NIC": f"{int(self.traffic.finish()) >> 20:,}",
+        }
+
+
+class Soak:
+    """The guest has its PCI devices except while it moves. Its virtual ones are checked throughout."""
+
+    def __init__(self, guest: Subject, neighbour: Neighbour | None) -> None:
+        self.guest, self.neighbour = guest, neighbour
         self.start = time.monotonic()
         self.events: Counter[str] = Counter()
         self.device_bytes = self.swept_bytes = self.nic_bytes = self.nic_swept_bytes = 0
@@ -90,6 +123,7 @@ class Soak:
             "save and restore": lambda: self.without_device(events.save_and_restore),
             "cancelled suspend": lambda: self.without_device(events.checkpoint),
             "live migration": lambda: self.without_device(events.migrate),
+            **(self.neighbour.deck() if self.neighbour else {}),
         }
 
     def play(self, name: str) -> None:
@@ -98,6 +132,8 @@ class Soak:
         self.events[name] += 1
         self.sweep()
         self.traffic.advance()
+        if self.neighbour:
+            self.neighbour.advance()
         self.load.assert_saving()
         self.guest.assert_healthy()
 
@@ -110,7 +146,10 @@ def test_soak(boot):
     lab = boot(**MACHINE | {"xen": XEN, "cpus": CPUS})
     # Without persistent grants, the virtual disk's data takes blkback's copy path.
     lab.dom0.put("/sys/module/xen_blkback/parameters/feature_persistent", b"0")
-    soak = Soak(events.start_movable_guest(lab))
+    traffic.serve(traffic.install(lab.dom0))
+    guest = events.start_movable_guest(lab)
+    neighbour = Neighbour(events.start_translated_guest(lab, "pvh")) if lab.config.model.runs_hvm else None
+    soak = Soak(guest, neighbour)
     shuffler = random.Random(SEED)
     waiting: list[str] = []
     print(f"\nSoaking for at least {MINUTES:g} minutes and {PROCESSES:,} processes, seed {SEED}")
@@ -127,6 +166,7 @@ def test_soak(boot):
 
     processes, virtual_bytes = soak.load.finish()
     traffic_bytes = int(soak.traffic.finish())
+    pvh = neighbour.finish() if neighbour else {"PVH guest": "none; it needs --iommu amd"}
     soak.detach()
     soak.guest.assert_healthy()
 
@@ -144,6 +184,7 @@ def test_soak(boot):
         "MiB checked, NIC sweeps": f"{soak.nic_swept_bytes >> 20:,}",
         "MiB checked, virtual disk": f"{virtual_bytes >> 20:,}",
         "MiB checked, virtual NIC": f"{traffic_bytes >> 20:,}",
+        **pvh,
         **dict(sorted(soak.events.items())),
     }
     print("\nNo lost byte, IOMMU fault or warning, in an emulated PV guest with two vCPUs:")

@@ -14,10 +14,11 @@ from tests.support.waiting import wait_until
 
 BALLOON = "/sys/devices/system/xen_memory/xen_memory0"
 CGROUP = f"{WORK}/cgroup/limited"
-GUEST_MB = 128
+GUEST_MB, TRANSLATED_GUEST_MB = 128, 160
 KILLED = 128 + signal.SIGKILL
 #: In Dom0: the file behind a movable guest's virtual disk, and its loop device.
 DISK_FILE, DISK_LOOP = f"{WORK}/disk", "/dev/loop0"
+DISK_BYTES = 5 << 20
 #: Stock Linux shuts down the vCPUs' timers in xen_arch_suspend(), while they still run. One that goes idle
 #: with nothing to wait for, before they are resumed, tries to stop its timer again, and warns once.
 #: tests/cache/test_suspend_warning.py shows it on stock.
@@ -109,7 +110,7 @@ def second_cpu_unplugged(domain: Subject) -> Iterator[None]:
     assert domain.read("/sys/devices/system/cpu/online") == "0-1"
 
 
-def provide_virtual_disk(lab: Lab, content: bytes = bytes(5 << 20)) -> None:
+def provide_virtual_disk(lab: Lab, content: bytes = bytes(DISK_BYTES)) -> None:
     lab.dom0.put(DISK_FILE, content)
     lab.dom0.run(["losetup", DISK_LOOP, DISK_FILE])
 
@@ -134,6 +135,17 @@ def start_movable_guest(lab: Lab, vcpus: int = 2, **settings) -> Subject:
         **settings,
     )
     return Subject(lab, lab.start_domu(config), disk="/dev/xvdb")
+
+
+def start_translated_guest(lab: Lab, kind: str) -> Subject:
+    """Start a "pvh" or "hvm" guest that has two vCPUs, and a virtual disk of its own for its load."""
+    file = f"{DISK_FILE}-{kind}"
+    lab.dom0.put(file, bytes(DISK_BYTES))
+    disk = lab.dom0.run(["losetup", "--find", "--show", file]).stdout.strip()
+    config = DomuConfig(type=kind, name=kind, vcpus=2, memory_mb=TRANSLATED_GUEST_MB, pci=(), disks=(disk,))
+    guest = Subject(lab, lab.start_domu(config), disk="/dev/xvdb")
+    assert guest.read("/sys/hypervisor/guest_type") == kind.upper()
+    return guest
 
 
 @contextlib.contextmanager

@@ -34,7 +34,6 @@ def round_trips(guest: Domain, address: str, count: int) -> None:
 
 
 def start_load(guest: Subject, pause_ms: int) -> Worker:
-    """Have the guest send to Dom0 until the worker is finished."""
-    serve(install(guest.lab.dom0))
+    """Have the guest send to Dom0, which must `serve`, until the worker is finished."""
     install(guest.target)
     return Worker.start(guest, f"{SPARED_BY_OOM} {TRAFFIC} loop {DOM0_ADDRESS} {{file}} {pause_ms * 1000}")

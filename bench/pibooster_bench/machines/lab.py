@@ -29,7 +29,7 @@ from pibooster.resources import locked
 from pibooster_bench.machines.services import service
 from pibooster_bench.machines.system import Boot, Provider, System, cpu_models, prepare_module
 from pibooster_bench.results import Setup
-from pibooster_bench.results.groups import GROUPS, Cache, has_mitigations, iommu_mode
+from pibooster_bench.results.groups import GROUPS, RELAXED, Cache, has_mitigations, iommu_mode
 
 BROWSER_MB = 2560
 SMALL_PAGES = "transparent_hugepage=never"
@@ -130,6 +130,11 @@ class LabMachine(Provider):
             return "QEMU makes a PVH domain exit at each page fault, which this suite can't leave out"
         if GROUPS[boot.group].pvh and self.iommu != "amd":
             return "pvh needs the AMD machine, and so do the groups beside it; add --iommu amd"
+        if self.dom0_type == "pvh" and GROUPS[boot.group].xen:
+            if iommu_mode(boot.group, boot.scenario) == RELAXED:
+                return "a PVH Dom0 is always strict"
+            if boot.domain == "domu" and not boot.platform.virtual_io:
+                return "Xen can't pass a device through from a PVH Dom0"
         if "installation" in uses:
             return "the lab's guests don't have your installation; run this on the host"
         return None
@@ -196,6 +201,7 @@ class LabMachine(Provider):
                     domid=target.domid,
                     host_dir=Path(host_dir),
                     lab=lab,
+                    is_pv=guest is not None or config.dom0_type == "pv",
                     virtual_io=boot.platform.virtual_io,
                 )
 

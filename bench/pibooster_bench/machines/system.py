@@ -72,6 +72,8 @@ class System(ABC):
     command: tuple[str, ...] = ("pibooster",)
     #: The emulator, for the suites that look at a guest from outside.
     lab: Lab | None = None
+    #: Only a PV domain has a page-table cache.
+    is_pv: bool = True
 
     @abstractmethod
     def compile(self, source: Path, *cflags: str) -> Path:

@@ -244,5 +244,5 @@ def _set_cache(system: System, key: StepKey, *, loaded: bool) -> None:
     cache = GROUPS[key.group].cache
     # A relaxed Dom0 has no flushes to save, so its cache stays off in every group.
     relaxed_dom0 = key.domain == "dom0" and iommu_mode(key.group, key.scenario) == RELAXED
-    if cache is not Cache.ABSENT and not relaxed_dom0:
+    if cache is not Cache.ABSENT and system.is_pv and not relaxed_dom0:
         system.switch_cache(cache is Cache.ON or (cache is Cache.SWITCHED and loaded))

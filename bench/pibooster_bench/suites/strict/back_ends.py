@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pibooster.lab import DOM0_ADDRESS, Domu, DomuConfig, Lab, LabConfig
-from pibooster.lab.config import DOMU_TYPES
+from pibooster.lab import DOM0_ADDRESS, Domu, DomuConfig, Lab, LabConfig, packages
+from pibooster.lab.config import DEVICE_MODEL, DOMU_TYPES
 from pibooster_bench.profile import nested_flushes
 from pibooster_bench.results import Group, Sample
 from pibooster_bench.suite import Context, Platform, Setting
@@ -62,7 +62,9 @@ def _back_ends(context: Context) -> Iterator[Sample]:
 
 
 def _adjust(config: LabConfig, host_dir: Path) -> LabConfig:
-    return nested_flushes.with_counter(replace(config, memory_mb=None), host_dir)
+    """The settings aren't known yet, so a machine that can run an HVM server gets its device model."""
+    overlay = packages.installed(DEVICE_MODEL, config) if config.model.runs_hvm else None
+    return nested_flushes.with_counter(replace(config, memory_mb=None, root_overlay=overlay), host_dir)
 
 
 SUITES = with_instruction_twin(

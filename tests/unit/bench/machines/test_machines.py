@@ -76,6 +76,20 @@ def test_pvh_is_left_out_where_its_figures_would_mislead(iommu, suite, reason):
     assert not plan.steps and reason in left_out[0]
 
 
+@pytest.mark.parametrize(
+    ("group", "domain", "scenario", "reason"),
+    [
+        ("patched", "dom0", "strict", None),
+        ("patched", "dom0", "relaxed", "a PVH Dom0 is always strict"),
+        ("relaxed", "dom0", "strict", "a PVH Dom0 is always strict"),
+        ("patched", "domu", "strict", "Xen can't pass a device through from a PVH Dom0"),
+    ],
+)
+def test_what_a_pvh_dom0_cannot_be_is_left_out(group, domain, scenario, reason):
+    machine = LabMachine(iommu="amd", dom0_type="pvh")
+    assert machine.refuses(Boot(group, domain, scenario, Platform()), ()) == reason
+
+
 def dom0(
     monkeypatch, xen: str, *, cache: bool, mode: str = "strict", more: str = "", **options: str
 ) -> HostMachine:
