@@ -37,7 +37,7 @@ def measure(tmp_path, xen_release):
         assert main(["measure", *options, "-o", name, *arguments]) == 0
         steps = load_run(tmp_path / name).steps
         assert [(step.key.group, step.notes) for step in steps] == [("baseline", ()), ("patched", ())]
-        assert {sample.kind for sample in steps[0].samples} == {Kind.EVENTS, Kind.INSTRUCTIONS}
+        assert {sample.kind for sample in steps[0].samples} == {Kind.EVENTS, Kind.INSTRUCTIONS, Kind.BYTES}
         return [{sample.metric: sample.value for sample in step.samples} for step in steps]
 
     return run
@@ -60,6 +60,20 @@ def test_a_domu_under_a_relaxed_dom0_gains_too(measure):
     assert stock["flushes.type"] > 500
     assert patched["flushes"] < 0.02 * stock["flushes"]
     assert patched["instructions"] < 0.8 * stock["instructions"]
+
+
+def test_pvh_and_native_are_further_sides(tmp_path, xen_release):
+    options = ["--on", "lab", "--xen-release", xen_release, "--repeats", "1", "--copy", "project", "--domu"]
+    assert main(["measure", *options, "--against", "pvh,native", "-o", "run", "project/job.sh", "0"]) == 0
+    sides = {s.key.group: {x.metric: x.value for x in s.samples} for s in load_run(tmp_path / "run").steps}
+    for side in sides.values():
+        assert (
+            sum(side[f"instructions.{layer}"] for layer in ("xen", "linux", "user")) == side["instructions"]
+        )
+    assert sides["native"]["instructions.xen"] == 0
+    assert sides["pvh"]["xen-entries"] < sides["patched"]["xen-entries"] / 10
+    assert sides["patched"]["xen-entries"] < sides["baseline"]["xen-entries"]
+    assert sides["baseline"]["held"] == 0 < sides["patched"]["held"]
 
 
 def test_lab_run_takes_a_folder_and_a_package_and_returns_files_after_a_failure(tmp_path, xen_release):

@@ -16,6 +16,9 @@ from pibooster_bench.analysis.timeline import Timeline, is_count, is_marker
 from pibooster_bench.results import Better, Group, Kind, Sample, Step
 from pibooster_bench.results.groups import BASELINE_DETAIL, PVH_REMARK
 
+#: Metrics that begin so are parts of a command's whole cost.
+_PARTS = ("time.", "instructions.")
+
 
 class Measure(NamedTuple):
     """Samples are alike only if they agree in all of this."""
@@ -73,6 +76,7 @@ class Comparison:
 
         Only instructions and time are costs that add up to a whole. A score is left out, because it
         is itself a mean of the times beside it, and so is a time series, which is no cost of fixed work.
+        A part is left out too, as its whole is there.
         """
         over = over or self.baseline
         ratios = [
@@ -82,6 +86,7 @@ class Comparison:
             and row.measure.better is not Better.NEITHER
             and row.measure.unit != "score"
             and not row.measure.series
+            and not row.measure.metric.startswith(_PARTS)
             and min(row.summaries[over].mean, row.summaries[group].mean) > 0
         ]
         if kind not in (Kind.INSTRUCTIONS, Kind.WALL_TIME) or group == over or not ratios:

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from pibooster.arguments import positive_int
@@ -18,6 +18,18 @@ def repeats(text: str) -> int:
     if (count := positive_int(text)) > _MOST_REPEATS:
         raise argparse.ArgumentTypeError(f"can be {_MOST_REPEATS} at most")
     return count
+
+
+def names(choices: Collection[str]) -> Callable[[str], list[str]]:
+    """A list with commas."""
+
+    def parse(text: str) -> list[str]:
+        for name in (given := text.split(",")):
+            if name not in choices:
+                raise argparse.ArgumentTypeError(f"unknown name {name!r}; choose from {', '.join(choices)}")
+        return given
+
+    return parse
 
 
 def flag(name: str) -> str:

@@ -42,6 +42,12 @@ class HostOptions:
 @dataclass(kw_only=True)
 class _HostSystem(System):
     options: HostOptions
+    #: A domain without flushes to save has only the fast paths, and that is no failure.
+    cache_optional: bool = False
+
+    def switch_cache(self, on: bool) -> None:
+        if not self.cache_optional or self.target.counters().get("ptcache.supported"):
+            super().switch_cache(on)
 
     def compile(self, source: Path, *cflags: str) -> Path:
         with self._build_dir("gcc libc6-dev") as folder:
@@ -158,7 +164,7 @@ class HostMachine(Provider):
             return "only the lab can count instructions; run it with --on lab"
         if boot.domain != self.domain:
             return f"this command measures {self.domain}; --guest chooses a DomU, from Dom0"
-        if need := self._other_boot(boot):
+        if need := self.lacks(boot):
             return f"{boot.group} needs another boot ({need}); run it there, and join the runs with `compare`"
         if "disk" in uses and not self._options.disk_dir:
             return "needs --disk-dir"
@@ -166,7 +172,7 @@ class HostMachine(Provider):
             return "needs --peer"
         return None
 
-    def _other_boot(self, boot: Boot) -> str | None:
+    def lacks(self, boot: Boot) -> str | None:
         """What a boot has that this one lacks."""
         group, known = GROUPS[boot.group], self._facts
         if not group.xen:
@@ -228,6 +234,20 @@ def _restoring_cache(system: System, on: bool, locks: tuple[int, ...]) -> Iterat
         finally:
             system.switch_cache(on)
             guard.communicate(b"restored\n")
+
+
+class RebootedHost(HostMachine):
+    """A host that its user boots into each group in turn, so a plan may hold those of other boots."""
+
+    def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:
+        return None
+
+    @contextlib.contextmanager
+    def boot(self, boot: Boot) -> Iterator[System]:
+        with super().boot(boot) as system:
+            assert isinstance(system, _HostSystem)
+            system.cache_optional = True
+            yield system
 
 
 class CacheSwitchingHost(HostMachine):

@@ -124,7 +124,7 @@ class LabMachine(Provider):
             raise UsageError(str(error)) from None
 
     def refuses(self, boot: Boot, uses: Collection[str]) -> str | None:
-        if boot.domain == "domu" and not GROUPS[boot.group].xen:
+        if boot.domain == "domu" and not GROUPS[boot.group].xen and not boot.platform.profiled:
             return "there is no DomU without Xen"
         if GROUPS[boot.group].pvh and not boot.platform.profiled:
             return "QEMU makes a PVH domain exit at each page fault, which this suite can't leave out"
@@ -152,7 +152,9 @@ class LabMachine(Provider):
         cpus = platform.cpus if platform.icount else self.cpus
         memory = max(platform.memory_mb, BROWSER_MB if boot.browser else 0)
         dom0_memory, guest = max(memory, LabConfig.dom0_memory_mb), None
-        if boot.domain == "domu":
+        if boot.domain == "domu" and not group.xen:  # a machine of the guest's size takes its place
+            dom0_memory = max(memory, DomuConfig.memory_mb)
+        elif boot.domain == "domu":
             dom0_memory = LabConfig.dom0_memory_mb
             guest = DomuConfig(
                 type="pvh" if group.pvh else "pv",

@@ -10,7 +10,7 @@ from typing import Self
 
 from pibooster_bench.profile.counts import Counts
 
-_LAYERS = ("xen", "linux", "user")
+LAYERS = ("xen", "linux", "user")
 _CALLERS_SHOWN = 3
 
 
@@ -43,7 +43,7 @@ class Profile:
             workload,
             operations,
             instructions,
-            {layer: counts.layer(layer) / operations for layer in _LAYERS},
+            {layer: counts.layer(layer) / operations for layer in LAYERS},
             {name: n / operations for name, n in counts.events().items()},
             {name: n / operations for name, n in counts.handlers().items()},
             [

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A command of the user's: its flushes by cause, and its instructions in the lab or its time on a host."""
+"""A command of the user's: its flushes by cause, and the plugin's counts in the lab or its time on a host."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import contextlib
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -15,16 +16,22 @@ from pibooster import transfer
 from pibooster.build.files import replacing
 from pibooster.console import progress, warn
 from pibooster.errors import PiBoosterError
+from pibooster.host import ptcache
 from pibooster.target import Command, CommandTimeoutError, Job, LocalTarget, Result, argv_of, describe
 from pibooster_bench.machines.system import System
-from pibooster_bench.results import Kind, Sample
+from pibooster_bench.profile.command import CountedCommand
+from pibooster_bench.profile.summary import LAYERS
+from pibooster_bench.results import Group, Kind, Sample
 from pibooster_bench.results.folder import write_error
+from pibooster_bench.results.groups import GROUPS
 from pibooster_bench.suite import Context
+from pibooster_bench.suites import profiled
 from pibooster_bench.suites.by_cause import flushes_by_cause
 
 NAME = "measure"
-#: The metrics. Each cause is `FLUSHES`, a dot and its name.
+#: The metrics. A cause is `FLUSHES`, a dot and its name, and a layer is the same of `INSTRUCTIONS`.
 FLUSHES, DOM0_FLUSHES, INSTRUCTIONS, TIME = "flushes", "dom0-flushes", "instructions", "time"
+FLUSH_TIME, HELD = f"{TIME}.flushes", "held"
 OUTPUT_FOLDER, FILES_FOLDER = "output", "files"
 
 _KILL_SECONDS = 10.0
@@ -45,23 +52,28 @@ class UserCommand:
     def step(self, context: Context) -> Iterator[Sample]:
         for count in range(self.warmups):
             with self._working_dir(context) as place:
-                self._wait(context, place, self._start(context, place), f"warm-up {count + 1}")
+                self._wait(context, place, self._start(context, place, self.command), f"warm-up {count + 1}")
         system = context.system
+        counted = CountedCommand(context.target, context.work_dir) if system.lab else None
+        command = counted.argv(self.command) if counted else self.command
         with self._working_dir(context) as place:
             before = _counters(system)
-            began = context.cost()
-            result = self._wait(context, place, self._start(context, place), "measured run")
-            cost = context.cost() - began
-            flushes = _flushes(system, before, _counters(system))
+            began = time.monotonic()
+            result = self._wait(context, place, self._start(context, place, command), "measured run")
+            seconds = time.monotonic() - began
+            after = _counters(system)
+            held = _held_kib(context)
             self._keep(context, place, result)
-        for metric, count in flushes.items():
-            yield Sample(metric, count, "flushes", Kind.EVENTS)
-        if not flushes:
-            context.note("Only Dom0 can count flushes: run this there, with --guest and --guest-shell.")
-        if context.icount:
-            yield Sample(INSTRUCTIONS, cost, "instructions", Kind.INSTRUCTIONS)
+        if GROUPS[context.key.group].xen:
+            yield from _flushes(context, before, after)
+        if counted:
+            yield from _counts(context)
+            yield profiled.resident(counted.resident_kib())
         else:
-            yield Sample(TIME, cost / 1e9, "s", Kind.WALL_TIME)
+            yield Sample(TIME, seconds, "s", Kind.WALL_TIME)
+        yield Sample(HELD, held, "KiB", Kind.BYTES)
+        if context.key.group == Group.CACHE:
+            context.note("one of Linux's fast paths has no switch, so this overstates the cache's gain")
         for line in system.lab.log_problems() if system.lab else ():
             context.note(f"The logs say: {line}")
 
@@ -78,8 +90,8 @@ class UserCommand:
             context.target.run(["sync", "--file-system", place], timeout=None)
             yield place
 
-    def _start(self, context: Context, place: str) -> Job:
-        return context.target.start(["env", f"--chdir={place}", "--", *argv_of(self.command)])
+    def _start(self, context: Context, place: str, command: Command) -> Job:
+        return context.target.start(["env", f"--chdir={place}", "--", *argv_of(command)])
 
     def _wait(self, context: Context, place: str, job: Job, which: str) -> Result:
         """The result, if the command succeeds. However else it ends, its output is shown and kept."""
@@ -167,12 +179,42 @@ def _counters(system: System) -> dict[str, int]:
     return counters | {metric: count for metric, count in totals.items() if count is not None}
 
 
-def _flushes(system: System, before: Mapping[str, int], after: Mapping[str, int]) -> dict[str, int]:
-    """The flushes between two readings, by metric."""
+def _flushes(context: Context, before: Mapping[str, int], after: Mapping[str, int]) -> Iterator[Sample]:
+    """The flushes between two readings, and on a host Xen's wait for them."""
+    system = context.system
     if FLUSHES not in after:
-        return {}
+        context.note(
+            "This Xen counts no flushes; the baseline entry's does."
+            if system.dom0
+            else "Only Dom0 can count flushes: run this there, with --guest and --guest-shell."
+        )
+        return
     found = {FLUSHES: after[FLUSHES] - before[FLUSHES]}
     found |= {f"{FLUSHES}.{cause}": n for cause, n in flushes_by_cause(before, after, system.domid).items()}
     if system.domid:
         found[DOM0_FLUSHES] = after[DOM0_FLUSHES] - before[DOM0_FLUSHES]
-    return found
+    for metric, count in found.items():
+        yield Sample(metric, count, "flushes", Kind.EVENTS)
+    if not system.lab and (wait := f"xen.domain.{system.domid}.flush-ns") in after:
+        yield Sample(FLUSH_TIME, (after[wait] - before[wait]) / 1e9, "s", Kind.WALL_TIME)
+
+
+def _counts(context: Context) -> Iterator[Sample]:
+    profiler = profiled.Profiler(context)
+    counts = profiler.take()
+    yield Sample(INSTRUCTIONS, counts.instructions.total(), "instructions", Kind.INSTRUCTIONS)
+    for layer in LAYERS:
+        yield Sample(f"{INSTRUCTIONS}.{layer}", counts.layer(layer), "instructions", Kind.INSTRUCTIONS)
+    yield from profiler.events(counts, (profiled.XEN_ENTRIES, profiled.TLB_FLUSHES))
+
+
+def _held_kib(context: Context) -> int:
+    """The pages that the measured domain keeps for future tables."""
+    if context.system.lab and not GROUPS[context.key.group].patched:
+        return 0
+    counters = context.target.counters()
+    pages = counters.get("ptcache.cached_pages", 0)
+    if counters.get("ptcache.enabled") == 0:  # otherwise the cache's figure includes them
+        with contextlib.suppress(PiBoosterError):  # a kernel may have taken the series without them
+            pages += int(context.target.get(f"/{ptcache.SYSFS}/ready_pages"))
+    return pages * ptcache.PAGE_BYTES // 1024

@@ -6,7 +6,7 @@ from __future__ import annotations
 import argparse
 import shlex
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -37,16 +37,6 @@ _OPTIONS = {
 _CHOICES = ("profile", "suite", "group", "domain", "scenario", "repeats", "duration", "busy_state", "set")
 
 
-def _names(choices: Collection[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        for name in (names := text.split(",")):
-            if name not in choices:
-                raise argparse.ArgumentTypeError(f"unknown name {name!r}; choose from {', '.join(choices)}")
-        return names
-
-    return parse
-
-
 def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
@@ -65,7 +55,7 @@ def register(parser: argparse.ArgumentParser) -> None:
         ("--domain", DOMAINS, "the one measured: dom0 or domu (default: each suite's own)"),
         ("--scenario", SCENARIOS, ", ".join(SCENARIOS)),
     ):
-        add(option, type=_names(choices), action="extend", metavar="NAMES", help=summary)
+        add(option, type=options.names(choices), action="extend", metavar="NAMES", help=summary)
     add("--repeats", type=options.repeats, metavar="N", help="boots per group")
     add(
         "--duration", type=positive_int, metavar="SECONDS", help="for each suite that has a `seconds` setting"

@@ -69,7 +69,7 @@ _COLOURS = {
     "the paper's PiBooster": "#cc79a7",
     "patched-relaxed": "#6b4c9a",
     "xen-only": _ORANGE,
-    **dict.fromkeys(("cache", "here, cache alone"), _GREEN),
+    **dict.fromkeys(("cache", "cache alone", "here, cache alone"), _GREEN),
 }
 _OTHER_COLOURS = (_BLUE, _RED, _GREEN, "#cc79a7", _ORANGE, "#56b4e9", "#6b4c9a", "#8c6d31")
 _MARKERS = "osD^v<>P"

@@ -3,6 +3,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -67,7 +68,10 @@ def test_a_folder_and_a_script_get_an_answer(host, capsys):
     files = ["--copy", "my project/", "--fetch", "my project/out", "--fetch", "absent"]
     out, err = host.measure(*files, "--", "cd 'my project' && ./job.sh", LIBRARIES="yes")
 
-    assert out.startswith("With the cache on, `cd 'my project' && ./job.sh` causes 99 % fewer IOTLB flushes")
+    assert out.startswith("With the cache on, `cd 'my project' && ./job.sh` ")
+    assert "causes 99 % fewer IOTLB flushes (1 against 100)" in out
+    assert "Xen waited 0.002 ms for IOTLB flushes, against 0.2 ms" in out
+    assert "PiBooster holds 256 KiB" in out and "--against stock shows all of it" in out
     assert "page-table changes 100 1 0.010× [0.010, 0.010]" in " ".join(out.split())
     assert "grants" not in out
     assert "[6/6]" in err
@@ -84,6 +88,9 @@ def test_a_folder_and_a_script_get_an_answer(host, capsys):
     flushes = result["measures"][0]
     assert (flushes["metric"], flushes["kind"]) == ("flushes", "events")
     assert flushes["ratios"]["patched"]["value"] == 0.01
+    comparison = compare(experiments([load_run(host.run)])[0])
+    whole = comparison.row("time").ratios["patched"].value
+    assert comparison.geometric_mean(Kind.WALL_TIME, "patched").value == pytest.approx(whole)
     assert result["warnings"] == ["baseline: this is the same boot with the cache off, not stock"]
     assert main(["bench", "report", str(host.run)]) == 0
     report = (host.run / "report.md").read_text()
@@ -171,8 +178,53 @@ def test_while_one_measures_others_are_refused_and_afterwards_not(host, end):
 
 def test_a_host_with_nothing_to_switch_points_to_the_lab(host):
     _, err = host.measure("true", status=1, SUPPORTED="0")
-    assert "the cache saves nothing in this domain" in err and "--on lab" in err
+    assert "the cache saves nothing in this domain" in err and "--on lab" in err and "--against stock" in err
     assert not host.run.exists()
+
+
+def next_command(out: str) -> list[str]:
+    """The arguments of the command that the output says to run."""
+    words = shlex.split(out.partition("Then run: ")[2])
+    assert words[2:6] == ["&&", "sudo", "pibooster", "measure"]
+    return words[6:]
+
+
+def test_one_measurement_spans_boots_and_says_what_comes_next(host):
+    work = 'if [ "$BOOT" ]; then n=100; else n=1; fi; seq $n >>flushes'
+    options = ["--against", "stock,native", "--repeats", "2", "--warmups", "0"]
+    out, _ = host.measure(*options, "--", work, BOOT="baseline")
+    assert "The side baseline is measured" in out and "grub-reboot pibooster &&" in out
+    again = next_command(out)
+
+    _, err = host.measure(*again, status=1, BOOT="baseline")
+    assert "this boot is no side that is still to be measured" in err and next_command(err) == again
+    assert "The side native is measured" in host.measure(*again, BOOT="native")[0]
+    _, err = host.measure(*again[:-1], "true", status=1)
+    assert "began with command" in err and "not 'true'" in err
+    _, err = host.measure(*again, status=1, MODE="relaxed")
+    assert "patched needs a strict Dom0" in err
+    assert host.groups() == ["baseline", "baseline", "native", "native"]
+
+    host.switch.write_text("0\n")
+    out, _ = host.measure(*again)
+    assert out.startswith("With PiBooster, ") and "99 % fewer IOTLB flushes (1 against 100)" in out
+    assert "Stock Patched Ratio Native" in " ".join(out.split()) and "Both sides" not in out
+    assert (host.groups()[4:], host.switch.read_text()) == (["patched", "patched"], "0\n")
+
+
+def test_two_boots_also_measure_a_domain_that_has_only_the_fast_paths(host):
+    host.switch.write_text("0\n")
+    (host.folder / "ready_pages").write_text("32\n")
+    stays_off = 'test "$(cat enabled)" = 0'
+    out, _ = host.measure("--against", "stock", "--repeats", "1", "--", stays_off, SUPPORTED="0")
+    assert "grub-reboot pibooster-baseline" in out and host.groups() == ["patched"]
+    assert Sample("held", 128, "KiB", Kind.BYTES) in load_run(host.run).steps[0].samples
+
+
+def test_another_kind_of_run_is_not_continued(host):
+    host.measure("--repeats", "1", "true")
+    _, err = host.measure("--against", "stock", "--repeats", "1", "true", status=1, BOOT="baseline")
+    assert "doesn't span boots" in err and host.groups() == ["baseline", "patched"]
 
 
 @pytest.mark.parametrize(
@@ -185,6 +237,10 @@ def test_a_host_with_nothing_to_switch_points_to_the_lab(host):
         (["--guest", "web", "true"], "--guest has no meaning with --on lab"),
         (["--on", "host", "--package", "jq", "true"], "--package has no meaning with --on host"),
         (["--package", "jq-", "true"], "not a Debian package's name"),
+        (["--against", "kvm", "true"], "unknown name 'kvm'"),
+        (["--against", "pvh", "--iommu", "vtd", "true"], "only the AMD machine"),
+        (["--against", "cache", "--dom0-iommu", "relaxed", "true"], "has no cache"),
+        (["--on", "host", "--against", "cache", "true"], "measured without --against"),
         (["--memory", "100", "true"], "can only add"),
         (["--repeats", "0", "true"], "not a whole number"),
         ([""], "the command is empty"),
@@ -209,7 +265,11 @@ def test_bad_usage_starts_nothing(tmp_path, monkeypatch, capsys, arguments, mess
     [
         ([(5000, 100), (5002, 101)], [(1, 58), (1, 59)], "99.98 % fewer IOTLB flushes (1 against 5,001) and"),
         ([(5000, 100), (5002, 101)], [(0, 58), (0, 59)], "100 % fewer IOTLB flushes (0 against 5,001)"),
-        ([(0, 100), (0, 101)], [(0, 58), (0, 59)], "no IOTLB flushes either way and runs 42 % fewer"),
+        (
+            [(0, 100), (0, 101)],
+            [(0, 58), (0, 59)],
+            "42 % fewer instructions and causes no IOTLB flushes either",
+        ),
         ([(0, 100), (0, 100)], [(2, 110), (2, 110)], "more IOTLB flushes (2 against 0) and runs 10 % more"),
         ([(9, 100), (9, 140)], [(0, 90), (0, 130)], "no significantly different number of instructions."),
         ([(9, 100)], [(0, 90)], "10 % fewer instructions. One run a side can't tell that from noise."),
@@ -230,6 +290,50 @@ def test_the_sentence_claims_what_the_samples_show(stock, patched, words):
     ]
     [experiment] = experiments([Run("run", steps=tuple(steps))])
     assert words in command_answer.sentence(compare(experiment), "it")
+
+
+def counted(**sides: tuple[float, float, float]):
+    """Each side's instructions, entries into Xen and IOTLB flushes, in two runs that nearly agree."""
+    steps = [
+        Step(
+            StepKey("measure", group, repeat=repeat),
+            Setup(emulated=True),
+            (
+                Sample("instructions", instructions * (1 + repeat / 1e4), "instructions", Kind.INSTRUCTIONS),
+                Sample("xen-entries", entries, "entries", Kind.EVENTS),
+                Sample("flushes", flushes, "flushes", Kind.EVENTS),
+            ),
+        )
+        for group, (instructions, entries, flushes) in sides.items()
+        for repeat in range(2)
+    ]
+    [experiment] = experiments([Run("run", steps=tuple(steps))])
+    return compare(experiment)
+
+
+@pytest.mark.parametrize(
+    ("patched", "stock", "opening"),
+    [
+        ((990e6, 4000, 0), (1000e6, 5000, 277), "gains next to nothing. It runs 1 % fewer instructions,"),
+        ((700e6, 4000, 0), (1000e6, 5000, 277), "runs 30 % fewer instructions. It also"),
+        ((990e6, 4000, 0), (1000e6, 5000, 90_000), "causes 100 % fewer IOTLB flushes (0 against 90,000). It"),
+        ((990e6, 1e5, 0), (1000e6, 5e5, 277), "causes 80 % fewer entries into Xen"),
+        ((1100e6, 4000, 0), (1000e6, 5000, 277), "runs 10 % more instructions."),
+    ],
+)
+def test_the_answer_opens_with_what_changes_most(patched, stock, opening):
+    answer = command_answer.sentence(counted(baseline=stock, patched=patched), "it")
+    assert answer.startswith(f"With PiBooster, it {opening}")
+
+
+def test_pvh_is_set_against_pibooster_with_its_caveat_and_the_cache_against_stock():
+    comparison = counted(baseline=(100, 9, 9), patched=(80, 5, 0), pvh=(60, 1, 0), cache=(97, 9, 0))
+    assert list(command_answer.details(comparison)) == [
+        "With the cache alone it runs 3 % fewer instructions than on stock.",
+        "In a stock PVH domain it runs 25 % fewer instructions than with PiBooster.",
+    ]
+    assert command_answer.table(comparison).header[4:] == ("Cache alone", "PVH")
+    assert "nested page walks" in " ".join(comparison.warnings)
 
 
 def test_packages_are_installed_before_the_boots_and_reach_each(tmp_path, monkeypatch, capsys):
