@@ -150,6 +150,30 @@ class TestCopying:
         lost(job)
         assert network.send("udp", "bridged").lost == 0
 
+    @slow
+    @pytest.mark.parametrize("how", ["detached", "destroyed"])
+    def test_a_guest_that_goes_leaves_its_packets_and_nothing_else(self, network: Network, how: str) -> None:
+        lab, link = network.lab, network.link
+        guest = Link.join(start_guest(lab))
+        link.shape("8kbit", ROOMY)
+        dropped, interface = link.queue().dropped, f"vif{guest.domid}.0"
+        guest.start([PROGRAM, "blindly", ADDRESSES["bridged"], "60"])
+        wait_until("packets wait", lambda: link.queue().packets > 40)
+        command = f"network-detach {guest.domid} 0" if how == "detached" else f"destroy {guest.domid}"
+        going = lab.dom0.start(f"xl {command}")
+        connected = f"xenstore-read backend/vif/{guest.domid}/0/state | grep -qx 4"
+        wait_until("the back end is closing", lambda: lab.dom0.run(connected, check=False).status)
+        assert link.queue().packets > 10
+        link.shape(RATE, ROOMY)
+        going.wait(PATIENCE)
+        wait_until("it is gone", lambda: interface not in lab.dom0.run("ls /sys/class/net").stdout.split())
+        wait_until("the link is idle", lambda: not link.queue().packets)
+        assert link.queue().dropped == dropped
+        guest.destroy()
+        # A grant that Dom0 still held would keep the domain listed.
+        wait_until("no zombie is left", lambda: "(null)" not in lab.dom0.run("xl list").stdout)
+        assert network.send("udp", "bridged").lost == 0
+
 
 @slow
 def test_beside_a_stock_dom0(boot) -> None:

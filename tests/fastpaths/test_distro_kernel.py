@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The fast paths beside what distributions compile in. test_fastpaths.py runs its programs there too."""
 
+from dataclasses import replace
+
 import pytest
 
 from pibooster import build
@@ -16,6 +18,8 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.slow
 #: The programs whose addresses fit 32 bits.
 SMALL = ("threads 2", "cow 2", "pinned 20", "tracked 4")
+DURING_MIGRATION = (*BRIEFLY, "pinned 10", "gone zap 2", "gone mremap 2", "stale 1")
+GUEST = DomuConfig(linux="distro", pci=(), vcpus=2, memory_mb=256, linux_args=distro.LINUX_ARGS)
 
 
 def start(boot, *linux_args: str) -> Lab:
@@ -78,11 +82,10 @@ def test_the_programs_during_a_live_migration(boot) -> None:
     """Xen shadows the guest's tables meanwhile, and declines to take or move entries."""
     lab = boot(cpus=2)
     lab.expect(SUSPEND_WARNING)
-    config = DomuConfig(linux="distro", pci=(), vcpus=2, memory_mb=256, linux_args=distro.LINUX_ARGS)
-    domu = install(distro.prepare(lab.start_domu(config)))
+    domu = install(distro.prepare(lab.start_domu(GUEST)))
     jobs = [
         domu.start(f"cd {WORK}; until [ -e stop ]; do {' && ./'.join(('true', *half))} || exit; echo; done")
-        for half in (BRIEFLY[::2], BRIEFLY[1::2])
+        for half in (DURING_MIGRATION[::2], DURING_MIGRATION[1::2])
     ]
 
     def all_make_progress() -> None:
@@ -100,3 +103,20 @@ def test_the_programs_during_a_live_migration(boot) -> None:
     for job in jobs:
         result = job.wait(PATIENCE)
         assert result.status == 0, result.tail()
+
+
+@pytest.mark.parametrize("name", ["cow", "soft-dirty"])
+def test_a_selftest_during_a_live_migration(boot, name: str) -> None:
+    lab = boot(cpus=2)
+    lab.expect(SUSPEND_WARNING)
+    domu = install(distro.prepare(lab.start_domu(GUEST)))
+    (selftest,) = (one for one in DISTRO_SELFTESTS if one.name == name)
+    domu.put(f"{WORK}/selftest", selftest.build(build.linux("distro")).read_bytes(), 0o755)
+    before = passed_cases(domu.run(f"cd {WORK} && ./selftest", check=False, timeout=3 * PATIENCE))
+    loop = domu.start(f"cd {WORK}; until [ -e stop ]; do ./selftest; echo END; done")
+    domu.migrate()
+    domu.put(f"{WORK}/stop", b"")
+    result = loop.wait(3 * PATIENCE)
+    rounds = [passed_cases(replace(result, stdout=one)) for one in result.stdout.split("END\n")[:-1]]
+    assert len(before) > 1 and rounds
+    assert [before - one for one in rounds if before - one] == []

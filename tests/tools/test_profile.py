@@ -12,6 +12,7 @@ from pibooster.lab import LabConfig
 from pibooster_bench.profile import probe
 from pibooster_bench.profile.command import CountedCommand
 from pibooster_bench.profile.symbols import Symbols
+from pibooster_bench.profile.workloads import RANGE_OPERATIONS
 
 #: The pages of the "dirty16" workload.
 PAGES = 4096
@@ -78,7 +79,8 @@ def test_a_stock_kernel_takes_no_more_instructions_than_on_stock_xen(
     capsys: pytest.CaptureFixture[str], xen_release: str
 ) -> None:
     """Its large fork is nearly all updates of tables that aren't pinned yet."""
-    workloads = ("exit", "exec", "dirty16", "dense16", "mremap8", "mprotect8", "munmap8", "touch8")
+    ranges = (f"{name}8" for name in RANGE_OPERATIONS)
+    workloads = ("exit", "exec", "sh", "spawn", "dirty16", "dense16", *ranges, "switch", "pipe", "syscall")
     common = ("--totals", "--linux=stock", "--linux-arg=norandmaps", f"--xen-release={xen_release}")
     stock, ours = (profiles(capsys, *workloads, *common, f"--xen={xen}") for xen in ("stock", "patched"))
 
