@@ -37,8 +37,8 @@ class Seen(NamedTuple):
 class Network:
     """A sender and its neighbour, which sends a little over the same link."""
 
-    def __init__(self, boot, linux: str = "patched") -> None:
-        self.lab: Lab = boot(linux=linux, cpus=2, devices=("nic",))
+    def __init__(self, boot, linux: str = "patched", **settings) -> None:
+        self.lab: Lab = boot(linux=linux, cpus=2, devices=("nic",), **settings)
         self.sender, self.neighbour = (Link.join(start_guest(self.lab)) for _ in range(2))
         self.link = Link(self.lab)
 
@@ -173,6 +173,13 @@ class TestCopying:
         # A grant that Dom0 still held would keep the domain listed.
         wait_until("no zombie is left", lambda: "(null)" not in lab.dom0.run("xl list").stdout)
         assert network.send("udp", "bridged").lost == 0
+
+
+@slow
+def test_a_pvh_dom0_slows_its_guests_too(boot) -> None:
+    network = Network(boot, dom0_type="pvh", iommu="amd")
+    assert [network.send(protocol, "bridged") for protocol in LIMITS] == [Seen(0, 0, 0)] * 2
+    assert netback_count(network.lab.dom0, network.sender, "tx_zerocopy_sent") == 0
 
 
 @slow

@@ -139,6 +139,13 @@ class TestPvDom0:
         balloon_and_migrate_under_checked_load(lab, kind)
 
 
+def test_an_hvm_guest_uses_nics_that_are_passed_through(boot, xen_release: str) -> None:
+    lab = start(boot, xen_release, devices=("nic",))
+    guest = Subject(lab, lab.start_domu(DomuConfig(type="hvm", memory_mb=192, pci=("nic", "nic-peer"))))
+    assert guest.has_nics
+    guest.sweep_nic()
+
+
 @pytest.mark.parametrize("kind", ["pvh", "hvm", "pv"])
 @pytest.mark.parametrize("xen", ["patched", "stock"])
 def test_a_driver_domain_copies_and_dom0_names_it(boot, xen_release: str, xen: str, kind: str) -> None:

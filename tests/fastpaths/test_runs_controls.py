@@ -10,7 +10,7 @@ import pytest
 from pibooster import build
 from pibooster.lab import Lab
 
-from tests.fastpaths import runs
+from tests.fastpaths import distro, runs
 from tests.fastpaths.programs import WORK, install
 from tests.support.life import PATIENCE, Subject
 
@@ -46,6 +46,7 @@ class Fault(enum.IntEnum):
     PROTECT_STALE_BITS = enum.auto()
     PROTECT_KEEPS_EXECUTE = enum.auto()
     PROTECT_LOSES_TRACKING = enum.auto()
+    POPULATE_OVER_MERGED = enum.auto()
 
     @property
     def prefix(self) -> str:
@@ -113,3 +114,11 @@ def test_the_program_complains(lab: Lab, fault: Fault, case: str, complaint: str
     result = lab.dom0.run(command, timeout=PATIENCE, check=False)
     assert result.status == 1, result.tail()
     assert re.search(complaint, result.stderr), result.tail()
+
+
+def test_populating_over_merged_zero_pages_is_noticed(boot) -> None:
+    lab = boot(linux=build.linux("distro", extra_patches=(BROKEN,)), linux_args=distro.LINUX_ARGS)
+    install(distro.prepare(lab.dom0)).put("/sys/kernel/mm/ksm/use_zero_pages", b"1")
+    command = f"{Fault.POPULATE_OVER_MERGED.prefix} {WORK}/merged zero 3"
+    result = lab.dom0.run(command, timeout=PATIENCE, check=False)
+    assert (result.status, "still counts zero pages" in result.stderr) == (1, True), result.tail()

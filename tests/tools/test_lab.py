@@ -167,6 +167,14 @@ def test_boot_that_never_ends_is_a_crash(boot):
         boot(**NATIVE, qemu_args=("-S",), boot_timeout=1)
 
 
+@pytest.mark.slow
+def test_a_halted_dom0_is_reported(boot):
+    lab = boot(xen="stock", linux="stock", xen_args=("noreboot",))
+    lab.expect(".")
+    with pytest.raises(LabCrashError, match="has halted"):
+        lab.dom0.run(PANIC)
+
+
 def test_misuse_is_explained(boot):
     lab = boot(**NATIVE)
     with pytest.raises(PiBoosterError, match="no device 'edu'"):

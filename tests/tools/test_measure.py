@@ -62,9 +62,11 @@ def test_a_domu_under_a_relaxed_dom0_gains_too(measure):
     assert patched["instructions"] < 0.8 * stock["instructions"]
 
 
-def test_pvh_and_native_are_further_sides(tmp_path, xen_release):
+def test_pvh_native_and_the_cache_are_further_sides(tmp_path, xen_release):
     options = ["--on", "lab", "--xen-release", xen_release, "--repeats", "1", "--copy", "project", "--domu"]
-    assert main(["measure", *options, "--against", "pvh,native", "-o", "run", "project/job.sh", "0"]) == 0
+    assert (
+        main(["measure", *options, "--against", "pvh,native,cache", "-o", "run", "project/job.sh", "0"]) == 0
+    )
     sides = {s.key.group: {x.metric: x.value for x in s.samples} for s in load_run(tmp_path / "run").steps}
     for side in sides.values():
         assert (
@@ -73,6 +75,8 @@ def test_pvh_and_native_are_further_sides(tmp_path, xen_release):
     assert sides["native"]["instructions.xen"] == 0
     assert sides["pvh"]["xen-entries"] < sides["patched"]["xen-entries"] / 10
     assert sides["patched"]["xen-entries"] < sides["baseline"]["xen-entries"]
+    assert sides["cache"]["flushes"] < 0.02 * sides["baseline"]["flushes"]
+    assert sides["cache"]["instructions"] > 1.1 * sides["patched"]["instructions"]
     assert sides["baseline"]["held"] == 0 < sides["patched"]["held"]
 
 

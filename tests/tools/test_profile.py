@@ -46,6 +46,32 @@ def test_a_fork_makes_no_more_hypercalls_or_emulated_writes_than_it_did(
     assert over_budget(capsys, f"--xen-release={xen_release}") == {}
 
 
+def new_table_flushes(capsys: pytest.CaptureFixture[str], *arguments: str) -> list[float]:
+    return [one["events"]["tlb_flushes"] for one in profiles(capsys, "exec", "spawn", *arguments)]
+
+
+@pytest.mark.slow
+def test_a_new_process_flushes_the_cpus_tlb_seldom(
+    capsys: pytest.CaptureFixture[str], xen_release: str
+) -> None:
+    """Either half's part is needed for that."""
+    release = f"--xen-release={xen_release}"
+    after_fork, spawned = new_table_flushes(capsys, release)
+    assert after_fork <= 14 and spawned <= 11
+    for control in ("--xen-arg=pv-linear-flush=yes", "--linux-arg=xen_ptready.enabled=0"):
+        after_fork, spawned = new_table_flushes(capsys, release, control)
+        assert after_fork > 14 and spawned > 11, control
+
+
+@pytest.mark.slow
+def test_a_command_is_profiled(capsys: pytest.CaptureFixture[str], xen_release: str) -> None:
+    (result,) = profiles(
+        capsys, f"--xen-release={xen_release}", "--command=for i in $(seq 50); do /bin/true; done"
+    )
+    assert 50 * 0.5e6 < result["instructions"] < 50 * 5e6
+    assert result["events"]["tlb_flushes"] > 50
+
+
 @pytest.mark.slow
 def test_every_budget_is_exceeded_without_the_fast_paths(
     capsys: pytest.CaptureFixture[str], xen_release: str

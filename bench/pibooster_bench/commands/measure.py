@@ -238,7 +238,7 @@ def _this_boot(args: argparse.Namespace, folder: Path, suite: Suite, machine: Re
     if left and not now:
         raise PiBoosterError(
             f"this boot is no side that is still to be measured: {left[0].group} needs {lacks[left[0]]}\n"
-            + _next_steps(args, folder, left)
+            + _next_steps(args, folder, left, machine)
         )
     header = {
         across_boots.TASK: task,
@@ -251,20 +251,21 @@ def _this_boot(args: argparse.Namespace, folder: Path, suite: Suite, machine: Re
     ):
         _carry_out(replace(plan, steps=tuple(now)), suite, machine, writer)
     if left := [key for key in left if key not in now]:
-        print(
-            f"The side {now[0].group} is measured, and kept in {folder}.\n{_next_steps(args, folder, left)}"
-        )
+        print(f"The side {now[0].group} is measured, and kept in {folder}.")
+        print(_next_steps(args, folder, left, machine))
     return not left
 
 
-def _next_steps(args: argparse.Namespace, folder: Path, left: Sequence[StepKey]) -> str:
+def _next_steps(
+    args: argparse.Namespace, folder: Path, left: Sequence[StepKey], machine: RebootedHost
+) -> str:
     words = ["sudo", "pibooster", "measure", "--on", "host", "-o", str(folder.absolute())]
     for name in _REPEATED:
         given = getattr(args, name)
         for value in given if isinstance(given, list) else [given] * (given is not None):
             words.append(f"{options.flag(name)}={value}")
     again = f"cd {shlex.quote(os.getcwd())} && {shlex.join([*words, '--', *args.command])}"
-    return f"Next, boot {across_boots.next_boot(left)}\nThen run: {again}"
+    return f"Next, boot {across_boots.next_boot(left, machine.pvh_dom0)}\nThen run: {again}"
 
 
 def _what_is_kept(plan: Plan, writer: RunWriter) -> str:

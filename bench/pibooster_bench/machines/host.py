@@ -106,8 +106,9 @@ class HostMachine(Provider):
             raise PiBoosterError("only root can read Xen's counters and switch the cache; run as root")
         self._domid = toolstack.domid(options.guest) or 0
         self.domain = "domu" if options.guest or role == "domu" else "dom0"
-        if self._facts.dom0_iommu and self._facts.xen_command_line is not None:
-            mode = "strict" if self._facts.dom0_iommu == "strict" else "relaxed"
+        self.pvh_dom0 = (role, self._facts.platform.guest_type) == ("dom0", "PVH")
+        if (self.pvh_dom0 or self._facts.dom0_iommu) and self._facts.xen_command_line is not None:
+            mode = "strict" if self.pvh_dom0 or self._facts.dom0_iommu == "strict" else "relaxed"
             self.scenario = mode + "+mitigations" * boot_options.xen_mitigations(self._facts.xen_command_line)
         with self._target() as target:
             self._setup = self._describe(target)
@@ -191,7 +192,8 @@ class HostMachine(Provider):
         fast_paths = {known.xen_fast_paths, boot_options.linux_fast_paths(self._setup.linux_cmdline)}
         if group.patched and (not group.fast_paths) in fast_paths:
             return f"the fast paths {'on' if group.fast_paths else 'off'} in Xen and Linux"
-        mode = iommu_mode(boot.group, boot.scenario)
+        # As a group, PVH stands against either mode.
+        mode = "strict" if group.pvh and self.pvh_dom0 else iommu_mode(boot.group, boot.scenario)
         if self.scenario and self.scenario != mode + "+mitigations" * has_mitigations(boot.scenario):
             return f"a {mode} Dom0, Xen's mitigations {'on' if has_mitigations(boot.scenario) else 'off'}"
         return None

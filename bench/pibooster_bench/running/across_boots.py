@@ -43,6 +43,10 @@ def begun(folder: Path, task: Mapping[str, Any]) -> Run | None:
     return run
 
 
-def next_boot(left: Sequence[StepKey]) -> str:
+def next_boot(left: Sequence[StepKey], from_pvh: bool) -> str:
     key = left[0]
-    return (_HOW_TO_BOOT if key.domain == "dom0" else _HOW_TO_BOOT_A_GUEST)[key.group]
+    if key.domain != "dom0":
+        return _HOW_TO_BOOT_A_GUEST[key.group]
+    # The entries keep Xen's options.
+    needs_pv = from_pvh and key.group in (Group.BASELINE, Group.PATCHED)
+    return "without dom0=pvh among Xen's options, " * needs_pv + _HOW_TO_BOOT[key.group]

@@ -73,7 +73,7 @@ class UserCommand:
             yield Sample(TIME, seconds, "s", Kind.WALL_TIME)
         yield Sample(HELD, held, "KiB", Kind.BYTES)
         if context.key.group == Group.CACHE:
-            context.note("one of Linux's fast paths has no switch, so this overstates the cache's gain")
+            context.note("two of Linux's fast paths have no switch, so this overstates the cache's gain")
         for line in system.lab.log_problems() if system.lab else ():
             context.note(f"The logs say: {line}")
 

@@ -43,7 +43,7 @@ def fork_cost(comparison: Comparison) -> Iterator[Block]:
             "A relaxed Dom0 has no flushes to save, so its cache stays off."
             if relaxed
             else "The fast paths' share is what they save with the cache off, and the cache's what it saves "
-            "on top of them. The group called cache overstates it: one of Linux's fast paths has no switch."
+            "on top of them. The group called cache overstates it: two of Linux's fast paths have no switch."
         )
     yield from _event_tables(comparison)
     yield Section(

@@ -3,7 +3,8 @@
 
 In the folder $HOST, `enabled` is the cache's switch, and each line of `flushes` is a flush.
 As on a bare host, the optional libraries are missing, unless $LIBRARIES is set.
-$BOOT is another boot of it: baseline, or native. $MODE is Dom0's, if that isn't strict.
+$BOOT is another boot of it: baseline, pvh or native. $MODE is Dom0's, if that isn't strict.
+$XEN_OPTIONS are those of the PVH boot.
 """
 
 import os
@@ -32,7 +33,7 @@ def counters(_target: LocalTarget) -> dict[str, int]:
         "xen.domain.0.cause-type": flushes,
         "xen.domain.0.flush-ns": 2000 * flushes,
     }
-    return {"patched": cache | xen, "baseline": xen, "native": {}}[BOOT]
+    return {"patched": cache | xen, "baseline": xen, "pvh": xen, "native": {}}[BOOT]
 
 
 if __name__ == "__main__":
@@ -44,6 +45,9 @@ if __name__ == "__main__":
     platform = machine.Identity("6.12", "4.17", "dom0", "PV")
     xen = "patched" if BOOT == "patched" else "counters"
     known = facts.Facts(platform, xen=xen, xen_command_line="", dom0_iommu=os.environ.get("MODE", "strict"))
+    if BOOT == "pvh":
+        platform = machine.Identity("6.12", "4.17", "dom0", "PVH")
+        known = facts.Facts(platform, xen=xen, xen_command_line=os.environ.get("XEN_OPTIONS", "dom0=pvh"))
     if BOOT == "native":
         platform = machine.Identity("6.12", None, None, None)
         known = facts.Facts(platform)

@@ -212,6 +212,17 @@ def test_one_measurement_spans_boots_and_says_what_comes_next(host):
     assert (host.groups()[4:], host.switch.read_text()) == (["patched", "patched"], "0\n")
 
 
+def test_a_pvh_dom0_is_sent_to_a_pv_boot_and_later_held_to_its_mitigations(host):
+    options = ["--against", "stock,pvh", "--repeats", "1", "--", "true"]
+    _, err = host.measure(*options, status=1, BOOT="pvh")
+    assert "Next, boot without dom0=pvh" in err
+    host.measure(*options, BOOT="baseline", MODE="relaxed")
+    _, err = host.measure(*options, status=1, BOOT="pvh", XEN_OPTIONS="dom0=pvh spec-ctrl=no")
+    assert "is no side" in err and host.groups() == ["baseline"]
+    assert "Next, boot without dom0=pvh" in host.measure(*options, BOOT="pvh")[0]
+    assert host.groups() == ["baseline", "pvh"]
+
+
 def test_two_boots_also_measure_a_domain_that_has_only_the_fast_paths(host):
     host.switch.write_text("0\n")
     (host.folder / "ready_pages").write_text("32\n")
