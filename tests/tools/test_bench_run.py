@@ -62,6 +62,19 @@ def test_a_suite_runs_at_its_smallest_size(tmp_path, xen_release, iommu, name):
     assert any(value > 0 for value in values)
 
 
+@pytest.mark.slow
+def test_a_pvh_dom0_saves_both_kinds_of_flush_and_instructions(tmp_path, xen_release):
+    options = ["--on", "lab", "--xen-release", xen_release, "--iommu", "amd", "--dom0-type", "pvh"]
+    options += ["--suite", "back-ends-instructions", "--group", "baseline,patched"]
+    assert main(["bench", "run", *options, "-o", str(tmp_path)]) == 0
+
+    stock, ours = ({x.metric: x.value for x in step.samples} for step in load_run(tmp_path).steps)
+    for case, most in {"bulk": 0.8, "disk-write": 0.7, "disk-read": 0.7}.items():
+        for flushes in (f"{case}.flushes", f"{case}.nested-flushes"):
+            assert ours[flushes] <= 1 < stock[flushes], flushes
+        assert ours[case] <= most * stock[case], case
+
+
 @pytest.mark.parametrize("name", INSTALLED)
 def test_a_suite_that_needs_an_installation_says_so(tmp_path, capsys, name):
     command = ["bench", "run", "--on", "lab", "--suite", name, "-o", str(tmp_path / "run")]
