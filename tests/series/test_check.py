@@ -35,7 +35,9 @@ BREAKS = {
     "linux": [
         ("PG_arch_3", "arch/x86/Kconfig", r"\Z", "\tselect ARCH_USES_PG_ARCH_3\n"),
         ("PG_arch_3", "include/linux/page-flags.h", "\tPG_lru,", "\tPG_lru,\n\tPG_novel,"),
-        ("free on tables", "include/linux/mm.h", r"\Z", "enum { PT_novel = PG_reclaim };\n"),
+        ("PG_reclaim", "include/linux/mm.h", r"\Z", "enum { PT_novel = PG_reclaim };\n"),
+        ("PG_private_2", "include/linux/mm_types.h", r"\Z", "enum { PT_novel = PG_private_2 };\n"),
+        ("PG_private_2", "include/linux/page-flags.h", "1UL << PG_private_2", "1UL << PG_novel"),
         ("plain word", "include/linux/mm_types.h", "unsigned long flags;", "novel_t flags;"),
         ("reference count", ALLOCATOR, r"set_page_refcounted\(page\);", ""),
         ("Every free", ALLOCATOR, *function("free_one_page(zone, page, pfn, 0, 0)")),
