@@ -18,7 +18,7 @@ with mmap.mmap(-1, tables << 21, mmap.MAP_PRIVATE, mmap.PROT_READ) as memory:
 def test_destroying_a_domain_with_a_full_cache_returns_all_its_memory(boot) -> None:
     """Invariant 2: marks hold no reference, and don't pass to the frames' next owner."""
     # With room for just one guest, the second has to take the first one's frames.
-    lab = boot(devices=("edu-peer",), dom0_memory_mb=512, memory_mb=512 + DomuConfig.memory_mb + 64)
+    lab = boot(devices=("edu-peer",), dom0_memory_mb=640, memory_mb=640 + DomuConfig.memory_mb + 64)
     free = free_mib(lab)
     first = Guest.domu(lab)
     cap = first.setting("max_pages")

@@ -24,6 +24,7 @@ from pibooster.lab import (
     LabJob,
     guest_program,
 )
+from pibooster.lab.models import MODELS
 from pibooster.paths import cache_dir
 from pibooster.resources import locked
 from pibooster_bench.machines.services import service
@@ -165,6 +166,7 @@ class LabMachine(Provider):
                 linux_args=linux_args,
             )
         dom0_type = "pvh" if group.pvh and not guest else self.dom0_type
+        needed = dom0_memory + (guest.memory_mb if guest else 0) + _XEN_AND_SPARE_MB
         config = LabConfig(
             xen="none" if not group.xen else patched_xen if group.patched_xen else stock_xen,
             linux="patched" if group.patched else "stock",
@@ -174,7 +176,7 @@ class LabMachine(Provider):
             iommu=self.iommu,
             cpus=cpus,
             dom0_memory_mb=dom0_memory,
-            memory_mb=dom0_memory + (guest.memory_mb if guest else 0) + _XEN_AND_SPARE_MB,
+            memory_mb=max(needed, MODELS[self.iommu].least_mb),
             mitigations=has_mitigations(boot.scenario),
             icount=platform.icount,
             devices=("nvme", "nic"),

@@ -117,6 +117,7 @@ def test_ordinary_boot_has_no_problem():
         (LabConfig, {"devices": ("gpu",)}, "unknown device"),
         (LabConfig, {"cpus": 0}, "1 to 64 CPUs"),
         (LabConfig, {"memory_mb": 800}, "give it 896 or more"),
+        (LabConfig, {"memory_mb": 1024, "iommu": "amd"}, "give it 1088 or more"),
         (LabConfig, {"iommu": "amd", "caching_mode": True}, "feature of VT-d"),
         (DomuConfig, {"memory_mb": 16}, "at least 128"),
         (DomuConfig, {"name": "a b"}, "bad domain name"),

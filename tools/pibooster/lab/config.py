@@ -91,10 +91,11 @@ class LabConfig:
         _check_size(self.cpus, self.dom0_memory_mb)
         if self.caching_mode and self.iommu != "vtd":
             raise PiBoosterError("caching mode is a feature of VT-d; drop it or choose vtd")
-        if not self.native and self.machine_mb < self.dom0_memory_mb + XEN_OWN_MB:
+        least = max(self.dom0_memory_mb + XEN_OWN_MB, self.model.least_mb)
+        if not self.native and self.machine_mb < least:
             raise PiBoosterError(
-                f"a machine of {self.machine_mb} MiB can't hold Xen and a Dom0 of "
-                f"{self.dom0_memory_mb} MiB; give it {self.dom0_memory_mb + XEN_OWN_MB} or more"
+                f"the {self.iommu} machine with {self.machine_mb} MiB can't hold Xen and a Dom0 of "
+                f"{self.dom0_memory_mb} MiB; give it {least} or more"
             )
 
     def require_type(self, kind: str, what: str) -> None:

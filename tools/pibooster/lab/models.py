@@ -12,6 +12,8 @@ class Model:
     iommu: str
     #: Whether the CPU can run PVH and HVM domains. QEMU has SVM, and no VMX.
     runs_hvm: bool = False
+    #: The least memory with which Xen boots there, whatever its domains need.
+    least_mb: int = 0
     #: The trace events for IOTLB flushes, waits and refused DMA, which :mod:`pibooster.lab.trace` reads.
     events: tuple[str, ...]
     #: The one for IOTLB misses. It is off until someone asks, as it can log a line for each page of DMA.
@@ -43,6 +45,8 @@ MODELS = {
         # QEMU reports an intercepted rdtscp as rdtsc, for which Xen crashes the domain.
         cpu="EPYC,-monitor,-rdtscp",
         runs_hvm=True,
+        # Xen sizes a PV domain's IOMMU table for the RAM. With 1 GiB or less, it can't map the devices.
+        least_mb=1088,
         iommu="amd-iommu,intremap=on,dma-remap=on",
         events=("amdvi_all_inval", "amdvi_pages_inval", "amdvi_completion_wait", "amdvi_page_fault"),
         miss_event="amdvi_cache_update",

@@ -56,6 +56,12 @@ def test_a_guest_has_real_devices_or_virtual_ones():
     assert virtual.disks and not virtual.pci
 
 
+@pytest.mark.parametrize("domain", ["dom0", "domu"])
+def test_the_amd_machine_gets_more_than_a_gib(domain):
+    config, _ = LabMachine(iommu="amd").configure(Boot("baseline", domain, "strict", Platform()))
+    assert config.machine_mb > 1024
+
+
 def test_pvh_is_the_measured_domain_and_only_it_and_native_lose_huge_pages():
     machine, platform = LabMachine(iommu="amd"), CATALOG["shootdowns"].platform
     for group, never in {"pvh": True, "native": True, "baseline": False, "patched": False}.items():
