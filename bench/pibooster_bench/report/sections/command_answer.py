@@ -149,7 +149,7 @@ def _listed(clauses: list[str]) -> str:
 
 
 def _amount(value: float) -> str:
-    return number(round(value, 1 if value < 100 else 0))
+    return f"{value:,.{1 if value < 100 else 0}f}".removesuffix(".0")
 
 
 def _clause(row: Row) -> str:
