@@ -2,6 +2,7 @@
 """PVH and HVM guests, and back ends in a PVH Dom0 or a driver domain. All run on the AMD machine."""
 
 import json
+import re
 
 import pytest
 
@@ -41,6 +42,10 @@ def report(domain: Domain, command: str):
     return json.loads(domain.run(f"pibooster {command} --json", timeout=PATIENCE).stdout)
 
 
+def hard_affinities(lab: Lab, domain: Domain) -> list[str]:
+    return re.findall(r"(\S+) / \S+$", lab.dom0.run(f"xl vcpu-list {domain.domid}").stdout, re.MULTILINE)[1:]
+
+
 def assert_copies(lab: Lab, server: Domain, guest: Domain) -> None:
     """A domain without devices has no flushes to lose, so ask its back ends too."""
     checked_io(guest)
@@ -73,6 +78,7 @@ def balloon_and_migrate_under_checked_load(lab: Lab, kind: str) -> None:
         with events.ballooned_out(guest, 16):
             load.advance()
         events.migrate(guest)
+        assert hard_affinities(lab, guest.target) == ["1-2"] * 2
         sending.advance()
         sending.finish()
         load.advance()
@@ -105,6 +111,9 @@ class TestPvhDom0:
         assert lab.dom0.get("/sys/hypervisor/guest_type") == b"PVH\n"
         assert_copies(lab, lab.dom0, guest)
 
+    def test_it_has_two_cpus_and_not_the_first(self, lab: Lab) -> None:
+        assert hard_affinities(lab, lab.dom0) == ["1-2"] * 2
+
     @pytest.mark.parametrize("mtu", [1500, 9000])
     @pytest.mark.parametrize("offloads", byte_checks.OFFLOADS)
     def test_every_byte_arrives(self, lab: Lab, guest: Domain, offloads: str, mtu: int) -> None:
@@ -132,7 +141,7 @@ class TestPvDom0:
     @pytest.fixture(scope="class")
     @classmethod
     def lab(cls, class_boot, xen_release: str) -> Lab:
-        return start(class_boot, xen_release, cpus=2)
+        return start(class_boot, xen_release, cpus=3)  # the guest doesn't get the first
 
     @pytest.mark.parametrize("kind", ["pvh", "hvm"])
     def test_a_guest_balloons_and_migrates(self, lab: Lab, kind: str) -> None:

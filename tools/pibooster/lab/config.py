@@ -122,6 +122,11 @@ class LabConfig:
         return self.xen == "none"
 
     @property
+    def parallel(self) -> bool:
+        """Whether CPUs run at the same time. The first is then unfit for PVH and HVM: see docs/lab.md."""
+        return self.cpus > 1 and not self.icount
+
+    @property
     def model(self) -> Model:
         """The machine's CPU and IOMMU."""
         return MODELS[self.iommu]

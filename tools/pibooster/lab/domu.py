@@ -82,6 +82,7 @@ def xl_config(
         "cmdline": linux_command_line(lab, name, [*config.pci, "vif"], more),
         "memory": config.memory_mb,
         "vcpus": config.vcpus,
+        **({"cpus": "all,^0"} if config.type != "pv" and lab.parallel else {}),
         "disk": [
             f"vdev=xvd{letter},{options},format=raw,backendtype=phy,script={_HOTPLUG},target={disk}"
             for letter, (disk, options) in zip(string.ascii_lowercase, disks, strict=False)

@@ -41,11 +41,16 @@ def pci_devices(config: LabConfig) -> list[str]:
     return [*dict.fromkeys(config.devices), *(["nic-peer"] if "nic" in config.devices else [])]
 
 
+def _has_spare_cpu(config: LabConfig) -> bool:
+    return config.parallel and config.dom0_type == "pvh"
+
+
 def xen_command_line(config: LabConfig) -> str:
     """Return Xen's parameters."""
     words = ["console=com1", "loglvl=all", "guest_loglvl=all", "serial_tx_buffer=256k", "bootscrub=no"]
     words += [f"dom0_mem={config.dom0_memory_mb}M,max:{config.dom0_memory_mb}M"]
     words += ["dom0=pvh"] if config.dom0_type == "pvh" else []
+    words += ["dom0_nodes=1"] if _has_spare_cpu(config) else []
     words += ["dom0-iommu=strict"] if config.dom0_iommu == "strict" else []
     # On a busy host, credit2 can leave a runnable vCPU waiting for ever beside an idle CPU.
     words += ["sched=credit"] if config.cpus > 1 else []
@@ -73,7 +78,13 @@ def dom0_command_line(config: LabConfig) -> str:
 
 def _platform(config: LabConfig) -> list[str]:
     args = config.model.qemu_arguments(caching_mode=config.caching_mode)
-    args += ["-smp", str(config.cpus), "-m", str(config.machine_mb)]
+    args += ["-m", str(config.machine_mb)]
+    if _has_spare_cpu(config):  # Only a node of its own keeps Dom0 off a CPU from the start.
+        args += ["-smp", f"sockets={config.cpus + 1}", "-numa", "node,cpus=0"]
+        args += ["-object", f"memory-backend-ram,id=ram,size={config.machine_mb}M"]
+        args += ["-numa", f"node,cpus=1-{config.cpus},memdev=ram"]
+    else:
+        args += ["-smp", str(config.cpus)]
     if config.icount:  # There is one instruction clock, so the CPUs take turns.
         return [*args, "-accel", "tcg,thread=single", "-icount", "shift=0,sleep=off"]
     return [*args, "-accel", "tcg,thread=multi"]
