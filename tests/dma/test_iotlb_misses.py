@@ -4,6 +4,8 @@
 On VT-d only: QEMU's AMD-Vi caches no superpages, and drops all of a domain's entries at each flush.
 """
 
+from statistics import fmean
+
 import pytest
 
 from pibooster.lab import SCRATCH_DISK, Lab
@@ -12,6 +14,7 @@ from tests.support.frametest import SYSFS
 
 pytestmark = pytest.mark.slow
 
+BOOTS = 4
 MIB = 128
 READ = f"dd if={SCRATCH_DISK} of=/dev/null bs=1M count={MIB} status=none"
 FORKS = "for _ in $(seq 300); do /bin/true; done"
@@ -41,14 +44,20 @@ def measure(boot, **settings) -> dict[str, int]:
     return found
 
 
-@pytest.fixture(scope="module")
-def stock(module_boot) -> dict[str, int]:
-    return measure(module_boot, xen="stock", linux="stock")
+def mean_of_boots(boot, **settings) -> dict[str, float]:
+    """A split superpage costs up to 512 misses, and which ones the reads meet is a matter of chance."""
+    boots = [measure(boot, **settings) for _ in range(BOOTS)]
+    return {load: fmean(found[load] for found in boots) for load in boots[0]}
 
 
 @pytest.fixture(scope="module")
-def patched(module_boot) -> dict[str, int]:
-    return measure(module_boot)
+def stock(module_boot) -> dict[str, float]:
+    return mean_of_boots(module_boot, xen="stock", linux="stock")
+
+
+@pytest.fixture(scope="module")
+def patched(module_boot) -> dict[str, float]:
+    return mean_of_boots(module_boot)
 
 
 @pytest.mark.parametrize(("load", "share"), [("quiet", 1), ("beside-forks", 0.3), ("after-a-burst", 1)])
