@@ -94,7 +94,9 @@ static void use_linear_mapping(int vcpu)
 	int slot = 1 + vcpu;
 
 	must(map_page(REGION + slot * SLOTS, entry(GUARD, 0), NO_FLUSH));
-	__atomic_store_n(&REGION[slot], entry(GUARD, 0), __ATOMIC_RELAXED);
+	/* A stale copy of the root has no REGION, and only probe() survives a fault. */
+	if (probe(REGION))
+		__atomic_store_n(&REGION[slot], entry(GUARD, 0), __ATOMIC_RELAXED);
 	for (int height = 0; height <= L1; height++) {
 		counts[vcpu] += !probe(&frames[link(chain, height)][slot]);
 		must(update(link(0, height), slot, 0));
