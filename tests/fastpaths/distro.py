@@ -17,7 +17,10 @@ def prepare(domain: Domain) -> Domain:
     """Put the programs' folder on XFS, and keep KSM's scanner running."""
     domain.run(
         f"""set -e
-        truncate -s 400M /xfs.img && mkfs.xfs -q /xfs.img && mount -o loop /xfs.img {WORK}
+        truncate -s 400M /xfs.img
+        mkfs.xfs -q /xfs.img
+        # Not -o loop, which holds the device open for writing: this kernel then won't mount it.
+        mount $(losetup --find --show /xfs.img) {WORK}
         echo 1 > /sys/kernel/mm/ksm/run
         grep -q Y /sys/module/zswap/parameters/enabled
         grep -qv 0x0000 /sys/kernel/mm/lru_gen/enabled"""
