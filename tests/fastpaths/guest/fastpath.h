@@ -19,6 +19,8 @@
 #include "life.h"
 
 #define ENTRIES		512UL	/* in a table */
+/* A table of each level ends here, as far as the program's addresses reach. */
+#define BOUNDARY	(1UL << (sizeof(long) == 8 ? 40 : 30))
 #define RW		(PROT_READ | PROT_WRITE)
 #define ARRAY_SIZE(a)	(sizeof(a) / sizeof((a)[0]))
 

@@ -9,7 +9,7 @@
  */
 #include "fastpath.h"
 
-#define BASE	((1UL << 40) - PAGES / 2 * PAGE)
+#define BASE	(BOUNDARY - PAGES / 2 * PAGE)
 #define PAGES	384UL
 
 enum state {

@@ -10,9 +10,9 @@
 #include "fastpath.h"
 
 /* Starts and ends inside a table, with a full one between. */
-#define HEAP		((1UL << 40) - 40 * PAGE)
+#define HEAP		(BOUNDARY - 40 * PAGE)
 #define HEAP_PAGES	(ENTRIES + 80)
-#define CHURN		(2UL << 40)
+#define CHURN		(2 * BOUNDARY)
 
 static void *heap;
 static atomic_ulong *sweeps;	/* shared with the children */

@@ -63,6 +63,8 @@ static void zero_pages(void)
 {
 	merge(0, "ksm_zero_pages");
 	write_and_check(0);
+	/* KSM may also have merged pages that were populated beyond the region. */
+	need(!madvise(WHOLE, WHOLE_SIZE, MADV_DONTNEED));
 	check(!ksm_count("ksm_zero_pages"), "KSM still counts zero pages");
 }
 
