@@ -16,9 +16,10 @@ usage: ./build.sh [COMMAND] [OPTION...]
   lint    check the Python, the shell, the C and the Linux patches
   setup   only install what the commands above need
 
-  --xen-release RELEASE  4.17 (default) or 4.20
-  --xen-src DIR          use a copy of this Xen tree, not Debian's source
-  --linux-src DIR        the same for Linux
+  --xen-release RELEASE    4.17 (default) or 4.20
+  --linux-release RELEASE  6.12 (default) or 7.3
+  --xen-src DIR            use a copy of this Xen tree, not Debian's source
+  --linux-src DIR          the same for Linux
 
 Other options go to `pibooster build`, `pibooster run`, `pibooster deb` or pytest.
 Missing Debian packages are named and then installed, with sudo if need be. Xen is
@@ -93,16 +94,16 @@ while (($#)); do
 		usage
 		exit
 		;;
-	--xen-src=* | --linux-src=* | --xen-release=*)
+	--xen-src=* | --linux-src=* | --xen-release=* | --linux-release=*)
 		set -- "${1%%=*}" "${1#*=}" "${@:2}"
 		continue
 		;;
-	--xen-src | --linux-src | --xen-release)
+	--xen-src | --linux-src | --xen-release | --linux-release)
 		[[ -n ${2:-} ]] || die "$1 needs a value" 2
 		case $1 in
 		--xen-src) PIBOOSTER_XEN_SRC=$(realpath -m -- "$2") && export PIBOOSTER_XEN_SRC ;;
 		--linux-src) PIBOOSTER_LINUX_SRC=$(realpath -m -- "$2") && export PIBOOSTER_LINUX_SRC ;;
-		--xen-release) release=("--xen-release=$2") ;;
+		*) release+=("$1=$2") ;;
 		esac
 		shift
 		;;

@@ -20,7 +20,8 @@ import hypothesis.configuration
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
-from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
+from pibooster.build import sources
+from pibooster.build.releases import DEFAULT_XEN, LINUX_SUITES, XEN_SUITES
 from pibooster.lab import Lab, LabConfig, LabCrashError, LabEnvironmentError
 from pibooster.lab.config import IOMMUS
 from pibooster.paths import cache_dir
@@ -59,6 +60,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--xen-release", choices=XEN_SUITES, default=DEFAULT_XEN, help="the Xen that lab tests boot"
     )
+    parser.addoption("--linux-release", choices=LINUX_SUITES, help="the Linux that lab tests boot")
     parser.addoption(
         "--iommu", choices=IOMMUS, default=LabConfig.iommu, help="the machine that lab tests boot"
     )
@@ -66,6 +68,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    # So it also reaches the kernels, modules and commands that tests build and run for themselves.
+    if release := config.getoption("linux_release"):
+        os.environ[sources.LINUX_RELEASE_VARIABLE] = release
     inputs = Inputs(TESTS.parent, LAB_SUBJECTS, config.getoption("xen_release"), config.getoption("iommu"))
     resume.register(config, cache_dir() / "slow-tests.sqlite", inputs.digest, partial(_queue, config))
 

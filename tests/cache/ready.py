@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tests.support import life_events as events
-from tests.support.life import HOG, PAGE_KB, PATIENCE, WORK, Subject, Worker
+from tests.support.life import HOG, KPF_LRU, KPF_MARKED, KPF_READY, PAGE_KB, PATIENCE, WORK, Subject, Worker
 from tests.support.tracefs import traced
 from tests.support.waiting import wait_until
 
@@ -17,7 +17,6 @@ PROGRAM = f"{WORK}/life_ready"
 PARAMETERS = "/sys/module/xen_ptready/parameters"
 #: The most pages on one CPU's list.
 BATCH = 32
-KPF_READY, KPF_MARKED = 1 << 36, 1 << 42  # KPF_PRIVATE_2 and KPF_ARCH_3
 UPDATE_VA_MAPPING = 14
 #: Any other process that makes a table meanwhile spoils an exact count.
 ATTEMPTS = 5
@@ -129,7 +128,7 @@ def they_are_marked_if_the_cache_is_on(domain: Subject) -> None:
         fill(domain)
         domain.target.run(f"cat /proc/kpageflags > {WORK}/flags")
         pages = array.array("Q", domain.target.get(f"{WORK}/flags"))
-        marked = {bool(page & KPF_MARKED) for page in pages if page & KPF_READY}
+        marked = {bool(page & KPF_MARKED) for page in pages if page & (KPF_READY | KPF_LRU) == KPF_READY}
         if marked == {bool(domain.cache("enabled"))}:
             return
     raise AssertionError(f"the ready pages' marks are {marked}")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from pibooster.build import releases
 from pibooster.lab import Domain, Lab, guest_program
 
 from tests.support.frametest import SYSFS
@@ -180,3 +181,18 @@ def test_two_cpus(boot):
     assert uncached >= MANY
     switch(dom0, True)
     assert warm_flushes(lab, dom0, "burst") <= 0.005 * uncached
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", [one for one in releases.LINUX_SUITES if one != releases.DEFAULT_LINUX])
+def test_another_linux_release(boot, release, name):
+    """`--linux-release` runs every test on it. This one is there without."""
+    lab = boot(linux_release=release, cpus=2)
+    domain = ready_domain(lab, name)
+    assert domain.run(["uname", "-r"]).stdout.startswith(f"{release}.")
+    switch(domain, False)
+    uncached = {load: flushes(lab, domain, load) for load in LOADS}
+    switch(domain, True)
+    warm = {load: warm_flushes(lab, domain, load) for load in LOADS}
+    print(f"{name}: {uncached} flushes with the cache off, {warm} with it on")
+    assert all(uncached[load] >= MANY and warm[load] <= 0.005 * uncached[load] for load in LOADS)

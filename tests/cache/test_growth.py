@@ -15,13 +15,13 @@ from pibooster.host.ptcache import LEVELS
 from pibooster.lab import DomuConfig
 
 from tests.cache import mistakes
-from tests.support.life import HOG, LINUX, MACHINE, PAGE_KB, WORK, Subject, Worker
+from tests.support.life import HOG, KPF_MARKED, LINUX, MACHINE, PAGE_KB, WORK, Subject, Worker
 from tests.support.tracefs import TRACING, prepare_tracing
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-KPF_PGTABLE, KPF_MARKED = 1 << 26, 1 << 42
+KPF_PGTABLE = 1 << 26
 IDLE_PAGES = 128
 #: The cache remembers demand for eleven minutes at most, and looks once a minute.
 FORGETTING = 13 * 60

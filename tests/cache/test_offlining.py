@@ -10,13 +10,12 @@ import pytest
 
 from tests.cache import mistakes
 from tests.support import life_events as events
-from tests.support.life import MACHINE, PAGE_KB, PATIENCE, WORK, Subject, busy
+from tests.support.life import KPF_MARKED, KPF_READY, MACHINE, PAGE_KB, PATIENCE, WORK, Subject, busy
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
 MEMORY = "/sys/devices/system/memory"
-KPF_MARKED = 1 << 42  # KPF_ARCH_3
 OFFLINER = f"{WORK}/life_offline"
 FULL = 2048
 #: For each kind of page: how many tables to make, and how many such pages that must leave in the block.
@@ -81,7 +80,8 @@ def offline_a_block_that_holds(kind: str, guest: Subject, seconds: float) -> Non
     guest.install(OFFLINER, Path(__file__).with_name("guest"))
     guest.set_cache("max_pages", FULL)
     block = Block(guest)
-    arguments = (kind, block.number, block.pages, block.full_kb, tables, int(seconds))
+    flag = KPF_MARKED if kind == "cached" else KPF_READY
+    arguments = (kind, block.number, block.pages, block.full_kb, tables, int(seconds), flag)
     result = guest.target.run([OFFLINER, *map(str, arguments)], timeout=2 * PATIENCE, check=False)
     assert result.status in (0, REFUSED, STUCK), result.tail()
     assert int(result.stdout) > least, f"the block held too few {kind} pages"

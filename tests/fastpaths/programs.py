@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -60,6 +61,11 @@ def swap(domain: Domain) -> Iterator[None]:
     domain.run(f"mkswap {SCRATCH_DISK} && swapon {SCRATCH_DISK}")
     yield
     domain.run(["swapoff", SCRATCH_DISK])
+
+
+def frees_empty_tables(domain: Domain) -> bool:
+    """Whether MADV_DONTNEED does. Linux 6.12's doesn't."""
+    return b"\nCONFIG_PT_RECLAIM=y\n" in gzip.decompress(domain.get("/proc/config.gz"))
 
 
 def lost_writes(domain: Domain, memory: str, forks: int, prefix: str = "") -> int:

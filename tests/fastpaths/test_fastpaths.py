@@ -99,6 +99,12 @@ class TestFastPaths:
         with swap(lab.dom0):
             check(lab.dom0, "holes 6")
 
+    def test_dropping_frees_empty_tables_and_none_with_live_entries(self, lab: Lab) -> None:
+        if not programs.frees_empty_tables(lab.dom0):
+            pytest.skip("this Linux frees no table when its pages are dropped")
+        with swap(lab.dom0):
+            check(lab.dom0, "reclaim 4")
+
     def test_pinned_pages_stay_with_the_parent(self, lab: Lab) -> None:
         check(lab.dom0, "pinned 100")
 

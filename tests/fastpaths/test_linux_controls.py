@@ -12,13 +12,16 @@ from pathlib import Path
 import pytest
 
 from pibooster import build
+from pibooster.build import sources
 from pibooster.lab import Lab, LabCrashError
 
-from tests.fastpaths.programs import WORK, install, lost_writes
+from tests.fastpaths.programs import WORK, frees_empty_tables, install, lost_writes
 from tests.support.life import PATIENCE
 from tests.support.waiting import wait_until
 
 BROKEN = Path(__file__).with_name("patches") / "linux-broken-fastpaths.patch"
+#: For the releases in which MADV_DONTNEED frees tables.
+LIVE_TABLE = BROKEN.with_name(f"linux-{sources.linux_release()}-free-a-live-table.patch")
 REFUSED = r"multicall\(s\) failed"
 BAD_ACCOUNTS = "Bad rss-counter|Bad page"
 
@@ -48,7 +51,7 @@ class Fault(enum.IntEnum):
 
 
 def breakable(boot, **settings) -> Lab:
-    linux = build.linux("patched", extra_patches=(BROKEN,))
+    linux = build.linux("patched", extra_patches=(BROKEN, *[LIVE_TABLE] * LIVE_TABLE.exists()))
     lab = boot(linux=linux, cpus=2, **settings)
     install(lab.dom0)
     return lab
@@ -61,7 +64,7 @@ def run(lab: Lab, fault: Fault, command: str):
 @pytest.fixture(scope="class")
 def lab(class_boot) -> Lab:
     lab = breakable(class_boot)
-    lab.expect(r"WARNING: .* at arch/x86/xen/fastpath\.c")
+    lab.expect(r"WARNING: .*arch/x86/xen/fastpath\.c")
     return lab
 
 
@@ -121,3 +124,13 @@ def test_a_fault_that_harms_the_kernel_is_noticed(boot, fault: Fault, command: s
     with contextlib.suppress(LabCrashError):
         wait_until("there is a sign, or the program has ended", lambda: noticed() or not job.running())
     assert noticed(), job.output()
+
+
+@pytest.mark.slow
+def test_a_table_that_is_freed_with_live_entries_is_noticed(boot) -> None:
+    lab = breakable(boot)
+    if not frees_empty_tables(lab.dom0):
+        pytest.skip("this Linux frees no table when its pages are dropped")
+    lab.expect(".")
+    result = lab.dom0.run(f"nice -n -1 {WORK}/reclaim 1", timeout=PATIENCE, check=False)
+    assert (result.status, "gone with its table" in result.stderr) == (1, True), result.tail()

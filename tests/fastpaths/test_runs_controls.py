@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from pibooster import build
+from pibooster.build import sources
 from pibooster.lab import Lab
 
 from tests.fastpaths import distro, runs
@@ -17,6 +18,7 @@ from tests.support.life import PATIENCE, Subject
 pytestmark = pytest.mark.slow
 
 BROKEN = Path(__file__).with_name("patches") / "linux-broken-runs.patch"
+PROTECTION = BROKEN.with_name(f"linux-{sources.linux_release()}-broken-protection.patch")
 #: By the case's name, the command that test_fastpaths.py runs.
 COMMANDS = {
     command.rpartition(" ")[0]: command
@@ -85,7 +87,7 @@ CONTROLS = [
 
 @pytest.fixture(scope="module")
 def lab(module_boot) -> Lab:
-    lab = module_boot(linux=build.linux("patched", extra_patches=(BROKEN,)), cpus=2)
+    lab = module_boot(linux=build.linux("patched", extra_patches=(BROKEN, PROTECTION)), cpus=2)
     lab.expect("Bad rss-counter|Bad page")  # of the pages whose entries were overwritten
     install(lab.dom0)
     return lab
@@ -117,7 +119,8 @@ def test_the_program_complains(lab: Lab, fault: Fault, case: str, complaint: str
 
 
 def test_populating_over_merged_zero_pages_is_noticed(boot) -> None:
-    lab = boot(linux=build.linux("distro", extra_patches=(BROKEN,)), linux_args=distro.LINUX_ARGS)
+    linux = build.linux("distro", extra_patches=(BROKEN, PROTECTION))
+    lab = boot(linux=linux, linux_args=distro.LINUX_ARGS)
     install(distro.prepare(lab.dom0)).put("/sys/kernel/mm/ksm/use_zero_pages", b"1")
     command = f"{Fault.POPULATE_OVER_MERGED.prefix} {WORK}/merged zero 3"
     result = lab.dom0.run(command, timeout=PATIENCE, check=False)

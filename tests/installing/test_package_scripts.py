@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import pytest
 
 from pibooster import build
-from pibooster.build import files, kconfig, releases, sources
+from pibooster.build import files, kconfig, sources
 from pibooster.build.steps import capture
 from pibooster.packaging import kernel_config
 
@@ -123,7 +123,7 @@ def test_a_kernel_that_lacks_a_dkms_module_is_not_offered(chroot):
 def test_debians_configuration_is_cut_to_the_hosts_modules_and_keeps_btf(prepared, tmp_path, capsys):
     (debians,) = prepared.root.glob("boot/config-*-amd64")
     adapted = kernel_config.adapt(debians, tmp_path, btf=True)
-    tree = sources.get("linux", releases.LINUX).path
+    tree = sources.get("linux", sources.linux_release()).path
     options = kconfig.read(kernel_config.settle(adapted, tree, tmp_path, {"igb", "raid1", "zfs"}))
     kept = "IGB MD_RAID1 XEN_BLKDEV_BACKEND XEN_BLKDEV_FRONTEND XEN_NETDEV_BACKEND XEN_PCIDEV_BACKEND BRIDGE"
     assert {options[f"CONFIG_{name}"] for name in kept.split()} == {"m"}

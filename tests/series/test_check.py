@@ -7,13 +7,14 @@ import pytest
 
 from pibooster import cli
 from pibooster.build import check, parts, releases, series, trial
-from pibooster.build.assumptions import ASSUMPTIONS
+from pibooster.build.assumptions import ASSUMPTIONS, of_series
 from pibooster.build.ctree import CTree
 from pibooster.paths import series_dir
 
 from tests.series.trees import ALL_SERIES, source_of
 
 XEN_MM, ALLOCATOR, PGALLOC = "xen/arch/x86/mm.c", "mm/page_alloc.c", "include/asm-generic/pgalloc.h"
+XEN_OPS = "arch/x86/xen/xen-ops.h"
 
 
 def function(code: str) -> tuple[str, str]:
@@ -39,16 +40,26 @@ BREAKS = {
         ("PG_private_2", "include/linux/mm_types.h", r"\Z", "enum { PT_novel = PG_private_2 };\n"),
         ("PG_private_2", "include/linux/page-flags.h", "1UL << PG_private_2", "1UL << PG_novel"),
         ("plain word", "include/linux/mm_types.h", "unsigned long flags;", "novel_t flags;"),
-        ("reference count", ALLOCATOR, r"set_page_refcounted\(page\);", ""),
+        ("sets the reference count", ALLOCATOR, r"set_page_refcounted\(page\);", ""),
         ("Every free", ALLOCATOR, *function("free_one_page(zone, page, pfn, 0, 0)")),
         ("through the hooks", PGALLOC, *function("pagetable_alloc_noprof(gfp, 0)")),
         ("PGD", "arch/x86/include/asm/pgalloc.h", "PGD_ALLOCATION_ORDER", "novel"),
-        ("zap_pte_range()", "mm/memory.c", r"tlb_flush_mmu\(tlb\);", "pte_free_tlb(tlb, table, addr);"),
+        ("frees no table", "mm/memory.c", r"tlb_flush_mmu\(tlb\);", "pte_free_tlb(tlb, table, addr);"),
         ("PageTable()", PGALLOC, r"return ptdesc_address\(", "pagetable_pte_ctor(ptdesc); return ("),
-        ("Batches", "mm/memory.c", "arch_enter_lazy_mmu_mode", "novel"),
+        ("Batches begin", "mm/memory.c", "arch_enter_lazy_mmu_mode", "novel"),
         ("move_ptes()", "mm/mremap.c", "ptep_get_and_clear", "get_and_clear_ptes"),
         ("ENDBR", "arch/x86/include/asm/linkage.h", r"\\\n\tENDBR", ""),
         ("devmap", "arch/x86/include/asm/pgtable_types.h", "_PAGE_DEVMAP", "_PAGE_NOVEL"),
+        ("submits a batch", XEN_OPS, "unsigned mode", "bool flush"),
+        ("No table has PG_private_2", "include/linux/page-flags.h", "1UL << PG_private_2", "0"),
+        ("No table has PG_active", "include/linux/mm.h", r"\Z", "enum { PT_novel = PG_active };\n"),
+        ("frozen", ALLOCATOR, r"set_page_private\(page, 0\);", "set_page_refcounted(page);"),
+        ("Each free", ALLOCATOR, *function("__free_frozen_pages(page, 0, FPI_PREPARED)")),
+        ("No new function", PGALLOC, *function("pagetable_alloc_noprof(gfp, 0)")),
+        ("only clears", "mm/memory.c", r"nr \+= zap_nonpresent_ptes", "pte_free_tlb"),
+        ("says that it is one", PGALLOC, "ptdesc_set_kernel", "novel"),
+        ("Lazy mode", "mm/memory.c", "lazy_mmu_mode_enable", "novel"),
+        ("whether to flush", XEN_OPS, "bool flush", "unsigned mode"),
     ],
 }
 
@@ -61,7 +72,7 @@ def test_a_supported_release_passes(project, release, capsys):
     assert len(re.findall(r"^    applies ", output, re.MULTILINE)) == len(
         series.names(series_dir(project, release))
     )
-    for assumption in ASSUMPTIONS[project]:
+    for assumption in of_series(project, release):
         assert f"seems true   {assumption.statement}\n" in output
 
 
@@ -81,7 +92,8 @@ def test_just_the_parts_that_a_tree_has_are_recognised(project, release, tmp_pat
     [pytest.param(project, *one, id=one[0]) for project, breaks in BREAKS.items() for one in breaks],
 )
 def test_control_a_broken_assumption_is_doubted(project, words, file, pattern, replacement, tmp_path):
-    release = releases.SERIES[project][0]
+    (assumption,) = (one for one in ASSUMPTIONS[project] if words in one.statement)
+    release = assumption.release or releases.SERIES[project][0]
     source, added = (
         source_of(project, release).path,
         check.added_lines(series.read(series_dir(project, release))),
@@ -91,7 +103,6 @@ def test_control_a_broken_assumption_is_doubted(project, words, file, pattern, r
     broken, count = re.subn(pattern, replacement, (source / file).read_text())
     assert count
     (tmp_path / "broken").write_text(broken)
-    (assumption,) = (one for one in ASSUMPTIONS[project] if words in one.statement)
     assert assumption.doubts(CTree(source, {file: tmp_path / "broken"}), added)
 
 

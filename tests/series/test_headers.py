@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pibooster.build import kernel_make, linux, releases, series
+from pibooster.build import kernel_make, linux, series, sources
 from pibooster.resources import locked, require_tools
 
 from tests.series.trees import (
@@ -24,9 +24,10 @@ MODULE = Path(__file__).with_name("module")
 #: Such a kernel can be an HVM guest, but no PV guest.
 I386_PAE = {
     **SMALL_LINUX,
-    **{f"CONFIG_{name}": "y" for name in ("MPENTIUM4", "HIGHMEM64G", "X86_PAE", "JUMP_LABEL")},
+    **{f"CONFIG_{name}": "y" for name in ("MPENTIUM4", "X86_PAE", "JUMP_LABEL")},
     "CONFIG_64BIT": "n",
 }
+HIGH_MEMORY = {"6.12": {"CONFIG_HIGHMEM64G": "y"}, "7.3": {"CONFIG_HIGHMEM4G": "y"}}
 #: These use the helpers, whether the series touches them or not.
 USERS = ("mm/memory.c", "mm/mprotect.c", "mm/mremap.c", "mm/huge_memory.c", "arch/x86/mm/pgtable.c")
 XEN_FOLDER = "arch/x86/xen/"
@@ -35,15 +36,16 @@ XEN_FOLDER = "arch/x86/xen/"
 def test_clang_compiles_it_for_i386_with_pae():
     """Unlike gcc, clang checks the assembly in an inline function that is never called."""
     require_tools({"clang": "clang"})
-    patches = linux_series()
+    release = sources.linux_release()
+    patches = linux_series(release)
     objects = [
         Path(name).with_suffix(".o")
         for name in sorted({*series.touched(patches), *USERS})
         # The makefile knows which of Xen's files such a kernel has.
         if name.endswith(".c") and not name.endswith("_64.c") and not name.startswith(XEN_FOLDER)
     ]
-    with kept_tree("linux-clang-test", source_of("linux", releases.LINUX), patches) as tree:
-        configure_linux(tree, I386_PAE, "CC=clang")
+    with kept_tree("linux-clang-test", source_of("linux", release), patches) as tree:
+        configure_linux(tree, I386_PAE | HIGH_MEMORY[release], "CC=clang")
         for name in objects:
             (tree / name).unlink(missing_ok=True)  # An object that is up to date would say nothing.
         assert_silent_make(tree, "CC=clang", *objects, XEN_FOLDER)

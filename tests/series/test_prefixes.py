@@ -68,7 +68,10 @@ def test_xen_builds(release, patches):
     build_once("xen", release, patches, builder.options(), link)
 
 
-@pytest.mark.parametrize(("release", "patches"), selections("linux", releases.LINUX))
+@pytest.mark.parametrize(
+    ("release", "patches"),
+    [case for release in releases.LINUX_SUITES for case in selections("linux", release)],
+)
 def test_linux_builds(release, patches):
     options = PV_LINUX | {
         name: value

@@ -27,8 +27,8 @@ def source_of(project: str, release: str) -> sources.Source:
     return sources.get(project, release, sources.user_tree(project, None))
 
 
-def linux_series() -> list[series.Patch]:
-    return series.read(series_dir("linux", releases.LINUX))
+def linux_series(release: str) -> list[series.Patch]:
+    return series.read(series_dir("linux", release))
 
 
 @contextlib.contextmanager

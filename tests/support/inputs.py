@@ -3,6 +3,7 @@
 
 import functools
 import importlib.metadata
+import itertools
 import os
 import sys
 from collections.abc import Collection, Iterator
@@ -28,9 +29,10 @@ class Inputs:
         subject = Path(test_file).parts[1]
         parts: list[str | bytes] = [self._xen_release, self._iommu, *_variables(), *_python()]
         if subject in self._lab_subjects:
-            parts += [emulator().version, *_upstream(self._xen_release)]
+            parts += [emulator().version, *_upstream(self._xen_release, sources.linux_release())]
         elif subject == "series":
-            parts += [part for release in releases.XEN_SUITES for part in _upstream(release)]
+            pairs = itertools.product(releases.XEN_SUITES, releases.LINUX_SUITES)
+            parts += [part for pair in pairs for part in _upstream(*pair)]
         for path in sorted({self._checkout / test_file, *self._files(subject)}):
             parts += [str(path.relative_to(self._checkout)), path.read_bytes()]
         return files.digest(*parts)
@@ -53,8 +55,8 @@ def _python() -> list[str]:
     return [sys.version, *sorted({f"{d.name} {d.version}" for d in importlib.metadata.distributions()})]
 
 
-def _upstream(xen_release: str) -> list[str]:
+def _upstream(xen_release: str, linux_release: str) -> list[str]:
     """The sources that the series go onto, and the compiler."""
-    projects = (("xen", xen_release), ("linux", releases.LINUX))
+    projects = (("xen", xen_release), ("linux", linux_release))
     keys = [sources.get(name, release, sources.user_tree(name, None)).key for name, release in projects]
     return [*keys, toolchain()]

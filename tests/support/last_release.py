@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pibooster import build
-from pibooster.build import releases, series
+from pibooster.build import series
 from pibooster.build.steps import capture
 
 CHECKOUT = Path(__file__).parents[2]
@@ -31,6 +31,6 @@ def xen(code: Path, release: str) -> build.XenBuild:
 
 
 def linux(code: Path) -> build.LinuxBuild:
-    """With today's configuration, whose drivers the lab needs."""
-    patches = _patches(code / "linux-patches" / releases.LINUX)
-    return build.linux("stock", patches, config=build.linux("patched").config, localversion="-last")
+    """With today's configuration, whose drivers the lab needs. It had a series for Linux 6.12 alone."""
+    patches, config = _patches(code / "linux-patches/6.12"), build.linux("patched", release="6.12").config
+    return build.linux("stock", patches, release="6.12", config=config, localversion="-last")

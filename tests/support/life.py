@@ -11,12 +11,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pibooster.build.sources import linux_release
 from pibooster.lab import NIC_INTERFACES, SCRATCH_DISK, Domain, Lab, guest_program
 from pibooster.target import CommandError, Job, Result
 
 from tests.support.frametest import SYSFS
 from tests.support.waiting import wait_until
 
+_KPF_ACTIVE, _KPF_PRIVATE_2, _KPF_ARCH_3 = 1 << 6, 1 << 36, 1 << 42
+_FLAGS = {"6.12": (_KPF_ARCH_3, _KPF_PRIVATE_2), "7.3": (_KPF_PRIVATE_2, _KPF_ACTIVE)}
+#: The flags of the cache's pages and of ready pages in /proc/kpageflags.
+KPF_MARKED, KPF_READY = _FLAGS[linux_release()]
+#: On a page that has this one, they mean something else.
+KPF_LRU = 1 << 5
 #: The patched kernel under test. "debug" adds lockdep, DEBUG_VM and PAGE_TABLE_CHECK.
 LINUX = os.environ.get("PIBOOSTER_TEST_LINUX", "patched")
 #: What every life test boots: two CPUs that run in parallel, a disk and a pair of NICs.

@@ -22,7 +22,7 @@ DISK_BYTES = 5 << 20
 #: Stock Linux shuts down the vCPUs' timers in xen_arch_suspend(), while they still run. One that goes idle
 #: with nothing to wait for, before they are resumed, tries to stop its timer again, and warns once.
 #: tests/cache/test_suspend_warning.py shows it on stock.
-SUSPEND_WARNING = r"WARNING: .* at kernel/time/clockevents\.c:\d+ clockevents_switch_state"
+SUSPEND_WARNING = r"WARNING: .*kernel/time/clockevents\.c:\d+ (?:at )?clockevents_switch_state"
 
 
 def toggle(domain: Subject, times: int) -> None:
@@ -101,6 +101,7 @@ def second_cpu_unplugged(domain: Subject) -> Iterator[None]:
     if LINUX == "debug":
         # Stock's xen_pv_cpu_disable() loads swapper_pg_dir directly, which DEBUG_VM notices.
         domain.lab.expect(r"WARNING: CPU: 1 PID: 0 at arch/x86/mm/tlb\.c:\d+ switch_mm_irqs_off")
+        domain.lab.expect(r"WARNING: arch/x86/mm/tlb\.c:\d+ at switch_mm_irqs_off.* CPU#1: swapper")
     domain.write("/sys/devices/system/cpu/cpu1/online", 0)
     try:
         assert domain.read("/sys/devices/system/cpu/online") == "0"

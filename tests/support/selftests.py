@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pibooster.build import LinuxBuild
+from pibooster.build.sources import linux_release
 from pibooster.paths import cache_dir
 from pibooster.target import Result
 
@@ -38,6 +39,7 @@ class Selftest:
             (program.parent / "local_config.h").touch()  # says that optional libraries are absent
             partial = program.with_suffix(".partial")
             includes = [f"-I{program.parent}", f"-I{linux.tree}", f"-isystem{linux.tree}/tools/include/uapi"]
+            includes.append(f"-I{folder.parent}")
             sources = [f"{self.name}.c", *self.sources]
             subprocess.run(
                 ["gcc", *includes, *sources, *options, "-lm", "-o", partial], cwd=folder, check=True
@@ -46,18 +48,27 @@ class Selftest:
         return program
 
 
+_RELEASE = linux_release()
+_HUGE_PAGE_HELPERS = {"6.12": "thp_settings.c", "7.3": "hugepage_settings.c"}[_RELEASE]
+
+
 def _mm(name: str, *args: str, sources: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> Selftest:
-    return Selftest("mm", name, args, ("vm_util.c", "thp_settings.c", *sources), flags)
+    return Selftest("mm", name, args, ("vm_util.c", _HUGE_PAGE_HELPERS, *sources), flags)
 
 
 def _x86(name: str, *sources: str, flags: tuple[str, ...] = ()) -> Selftest:
     return Selftest("x86", name, (), sources, flags)
 
 
+_OF_ONE_RELEASE = {
+    "6.12": (_mm("seal_elf"),),
+    "7.3": (_mm("guard-regions"), _mm("merge"), _mm("uffd-wp-mremap", sources=("uffd-common.c",))),
+}
 # Left out: what needs huge pages, protection keys, AMX, LAM, shadow stacks or several NUMA nodes, which a
 # PV guest lacks. DISTRO_SELFTESTS has what needs more than the lab's usual kernel.
 # Too large for the lab: virtual_address_range (1 GiB of tables) and syscall_numbering (many minutes).
 SELFTESTS = (
+    *_OF_ONE_RELEASE[_RELEASE],
     _mm("cow"),
     _mm("droppable"),
     _mm("madv_populate"),
@@ -74,7 +85,6 @@ SELFTESTS = (
     _mm("mseal_test"),
     _mm("on-fault-limit"),
     _mm("pagemap_ioctl"),
-    _mm("seal_elf"),
     _mm("soft-dirty"),
     _mm("uffd-stress", "anon", "2", "4", sources=("uffd-common.c",)),
     _mm("uffd-stress", "shmem", "2", "4", sources=("uffd-common.c",)),

@@ -135,7 +135,7 @@ class TestInputs:
     @pytest.fixture
     def outside(self, monkeypatch):
         """Stands in for what would have to be downloaded."""
-        known = dict.fromkeys(("qemu", "gcc", "4.17", "4.20", "6.12"), "1")
+        known = dict.fromkeys(("qemu", "gcc", "4.17", "4.20", "6.12", "7.3"), "1")
         monkeypatch.setattr(inputs, "emulator", lambda: SimpleNamespace(version=known["qemu"]))
         monkeypatch.setattr(inputs, "toolchain", lambda: known["gcc"])
         monkeypatch.setattr(inputs.sources, "get", lambda _, release, __: SimpleNamespace(key=known[release]))

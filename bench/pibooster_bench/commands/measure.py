@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 from pathlib import Path, PurePosixPath
 
 from pibooster.arguments import positive_int, positive_number
-from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
+from pibooster.build.releases import DEFAULT_LINUX, DEFAULT_XEN, LINUX_SUITES, XEN_SUITES
 from pibooster.console import note, warn
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster.lab import DomuConfig, LabConfig, packages
@@ -41,7 +41,16 @@ from pibooster_bench.suites.measure import FILES_FOLDER, NAME, OUTPUT_FOLDER, Us
 PLOT = "measure.svg"
 
 _OPTIONS = {
-    "lab": ("package", "domu", "dom0_iommu", "mitigations", "memory", "xen_release", "iommu"),
+    "lab": (
+        "package",
+        "domu",
+        "dom0_iommu",
+        "mitigations",
+        "memory",
+        "xen_release",
+        "linux_release",
+        "iommu",
+    ),
     "host": ("guest", "guest_shell"),
 }
 #: What `--against` takes.
@@ -111,6 +120,7 @@ def register(parser: argparse.ArgumentParser) -> None:
         help=f"lab: more than Dom0's {LabConfig.dom0_memory_mb} or a DomU's {DomuConfig.memory_mb}",
     )
     add("--xen-release", choices=XEN_SUITES, help=f"lab: default {DEFAULT_XEN}")
+    add("--linux-release", choices=LINUX_SUITES, help=f"lab: default {DEFAULT_LINUX}")
     add("--iommu", choices=IOMMUS, help="lab: the emulated IOMMU (default: vtd, or amd against pvh)")
     options.add_guest_options(add)
     parser.set_defaults(run=_run)
@@ -141,7 +151,8 @@ def _machine(args: argparse.Namespace) -> Provider:
     least = DomuConfig.memory_mb if args.domu else LabConfig.dom0_memory_mb
     if args.memory and args.memory < least:
         raise UsageError(f"--memory can only add to the {least} MiB that this domain has")
-    return LabMachine(**{name: value for name in ("xen_release", "iommu") if (value := getattr(args, name))})
+    names = ("xen_release", "linux_release", "iommu")
+    return LabMachine(**{name: value for name in names if (value := getattr(args, name))})
 
 
 def _suite(args: argparse.Namespace, task: UserCommand, machine: Provider) -> Suite:
@@ -163,7 +174,8 @@ def _suite(args: argparse.Namespace, task: UserCommand, machine: Provider) -> Su
     )
     if not isinstance(machine, LabMachine):
         return suite
-    overlay = packages.installed(args.package, LabConfig(linux="stock", xen_release=machine.xen_release))
+    like = LabConfig(linux="stock", xen_release=machine.xen_release, linux_release=machine.linux_release)
+    overlay = packages.installed(args.package, like)
     return replace(
         suite,
         domains=("domu" if args.domu else "dom0",),

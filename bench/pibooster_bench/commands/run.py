@@ -7,7 +7,7 @@ import argparse
 from collections.abc import Sequence
 
 from pibooster.arguments import positive_int
-from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
+from pibooster.build.releases import DEFAULT_LINUX, DEFAULT_XEN, LINUX_SUITES, XEN_SUITES
 from pibooster.console import note, warn
 from pibooster_bench.analysis.compare import Comparison, compare
 from pibooster_bench.analysis.dataset import experiments
@@ -35,6 +35,7 @@ def register(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "It runs two emulated machines at once, and wants two idle CPUs and 8 GiB of memory."
     add = parser.add_argument
     add("--xen-release", choices=XEN_SUITES, default=DEFAULT_XEN, help="default: %(default)s")
+    add("--linux-release", choices=LINUX_SUITES, help=f"default: {DEFAULT_LINUX}")
     add(
         "--rounds",
         type=positive_int,
@@ -49,7 +50,7 @@ def register(parser: argparse.ArgumentParser) -> None:
 
 def _run(args: argparse.Namespace) -> int:
     folder = args.output or new_run_path(RUNS_DIR, side_by_side.NAME)
-    machine = LabMachine(xen_release=args.xen_release)
+    machine = LabMachine(xen_release=args.xen_release, linux_release=args.linux_release)
     with RunWriter.create(folder, profile=side_by_side.NAME) as writer:
         duration = in_words(side_by_side_seconds(args.rounds, args.tabs))
         note(f"This takes roughly {duration} on two idle cores, once Xen and Linux are built")

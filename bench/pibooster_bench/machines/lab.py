@@ -114,12 +114,17 @@ class LabMachine(Provider):
     xen_release: str = "4.17"
     iommu: str = "vtd"
     cpus: int = 1
+    linux_release: str | None = None
     dom0_type: str = "pv"
 
     def __post_init__(self) -> None:
         try:
             LabConfig(
-                xen_release=self.xen_release, iommu=self.iommu, cpus=self.cpus, dom0_type=self.dom0_type
+                xen_release=self.xen_release,
+                linux_release=self.linux_release,
+                iommu=self.iommu,
+                cpus=self.cpus,
+                dom0_type=self.dom0_type,
             )
         except PiBoosterError as error:
             raise UsageError(str(error)) from None
@@ -171,6 +176,7 @@ class LabMachine(Provider):
             xen="none" if not group.xen else patched_xen if group.patched_xen else stock_xen,
             linux="patched" if group.patched else "stock",
             xen_release=self.xen_release,
+            linux_release=self.linux_release,
             dom0_type=dom0_type if group.xen else "pv",
             dom0_iommu=iommu_mode(boot.group, boot.scenario),
             iommu=self.iommu,

@@ -3,8 +3,9 @@
  * Bring a block of memory online for the kernel, fill the cache from it, or only
  * a list of ready pages, and take it offline again:
  *
- *     life_offline cached|ready BLOCK PAGES_PER_BLOCK FULL_KB TABLES SECONDS
+ *     life_offline cached|ready BLOCK PAGES_PER_BLOCK FULL_KB TABLES SECONDS FLAG
  *
+ * FLAG is that of such pages in /proc/kpageflags.
  * FULL_KB is the domain's size once Xen has filled the block. Prints how many
  * of the block's pages were held. Exits 1 if the kernel refuses to take the
  * block offline, and 3 if it is still trying after SECONDS.
@@ -21,8 +22,7 @@
 
 #include "life.h"
 
-#define KPF_READY	(1ULL << 36)	/* KPF_PRIVATE_2 */
-#define KPF_MARKED	(1ULL << 42)	/* KPF_ARCH_3 */
+#define KPF_LRU		(1ULL << 5)
 #define CLAIMING	16
 #define SPARE_OBJECTS	256
 /* One node of an xarray covers this much of a file. */
@@ -102,7 +102,7 @@ static unsigned long pages_with(uint64_t flag)
 	if (pread(kpageflags, flags, pages * sizeof(*flags), block * pages * sizeof(*flags)) < 0)
 		err(2, "kpageflags");
 	for (unsigned long i = 0; i < pages; i++)
-		count += !!(flags[i] & flag);
+		count += (flags[i] & (flag | KPF_LRU)) == flag;
 	return count;
 }
 
@@ -110,15 +110,17 @@ int main(int argc, char **argv)
 {
 	int state, size, enabled, in_use, lists_enabled, on_lists, error;
 	unsigned long tables, others, held;
+	uint64_t flag;
 	char path[64];
 	bool cached;
 
-	if (argc != 7)
-		errx(2, "usage: life_offline KIND BLOCK PAGES_PER_BLOCK FULL_KB TABLES SECONDS");
+	if (argc != 8)
+		errx(2, "usage: life_offline KIND BLOCK PAGES_PER_BLOCK FULL_KB TABLES SECONDS FLAG");
 	cached = !strcmp(argv[1], "cached");
 	block = strtoul(argv[2], NULL, 0);
 	pages = strtoul(argv[3], NULL, 0);
 	tables = strtoul(argv[5], NULL, 0);
+	flag = strtoull(argv[7], NULL, 0);
 
 	snprintf(path, sizeof(path), "/sys/devices/system/memory/memory%lu/state", block);
 	state = must_open(path, O_WRONLY);
@@ -154,9 +156,9 @@ int main(int argc, char **argv)
 	others = read_number(in_use);
 	munmap(map_tables(tables), tables * PTE_SPAN);
 	/* A removed table has a ready page's flag until it is freed. */
-	while (cached ? read_number(in_use) > others : pages_with(KPF_READY) > read_number(on_lists))
+	while (cached ? read_number(in_use) > others : pages_with(flag) > read_number(on_lists))
 		usleep(50000);
-	held = pages_with(cached ? KPF_MARKED : KPF_READY);
+	held = pages_with(flag);
 
 	/* From the other CPU, so that this one's list must be drained too. */
 	run_on(0);

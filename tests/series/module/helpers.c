@@ -21,8 +21,10 @@ static const void *const helpers[] __used = {
 	ptep_modify_prot_commit,
 	pmd_trans_huge,
 	pud_trans_huge,
+#ifdef CONFIG_ARCH_HAS_PTE_DEVMAP
 	pmd_devmap,
 	pud_devmap,
+#endif
 	pud_leaf,
 	__pte_alloc_one_noprof,
 };

@@ -54,10 +54,19 @@ def test_a_binary_that_is_ahead_of_its_source_counts(deb, mirror, binary, refuse
 
 
 def test_an_old_linux_is_refused_before_xen_is_compiled(deb, monkeypatch, tmp_path):
+    monkeypatch.setenv("PIBOOSTER_LINUX_RELEASE", "6.12")
     versions = {"xen": ("4.17.5-1", "4.17.5-1"), "linux": ("6.12.9-1", "6.12.9-2")}
     monkeypatch.setattr(sources, "refresh", lambda name, _: Source(tmp_path, *versions[name], ""))
     assert "Linux 6.12.9-1, but Debian has 6.12.9-2" in (deb(*BOTH) or "")
     assert deb(*BOTH, ALLOW) is deb(*XEN) is None
+
+
+@pytest.mark.parametrize(("newest", "refused"), [("7.3.8-1~bpo13+1", False), ("7.4.2-1~bpo13+1", True)])
+def test_a_linux_that_the_backports_have_left_behind(deb, monkeypatch, tmp_path, newest, refused):
+    monkeypatch.setattr(sources, "refresh", lambda *_: Source(tmp_path, *["7.3.8-1~bpo13+1"] * 2, ""))
+    monkeypatch.setattr("pibooster.build.apt.Apt.newest", lambda *_, source: newest)
+    refusal = deb("--only=linux", "--kernel-config=lab", "--linux-release=7.3")
+    assert (f"Debian has {newest}" in refusal) if refused else refusal is None
 
 
 @pytest.mark.parametrize(

@@ -102,11 +102,9 @@ def mirrors() -> Mirrors:
 
 def _archives(suite: str, components: Sequence[str]) -> list[str]:
     found = mirrors()
-    places = [
-        (found.archive, suite),
-        (found.archive, f"{suite}-updates"),
-        (found.security, f"{suite}-security"),
-    ]
+    places: list[tuple[str | None, str]] = [(found.archive, suite)]
+    if not suite.endswith("-backports"):  # Their fixes come as new versions in the same archive.
+        places += [(found.archive, f"{suite}-updates"), (found.security, f"{suite}-security")]
     return [f"{uri} {name} {' '.join(components)}" for uri, name in places if uri]
 
 
@@ -150,8 +148,7 @@ class Apt:
         """Unpack a package of the suite's backports, and all that it depends on. No script of theirs runs."""
         backports = f"{self._suite}-backports"
         state = cache_dir() / "apt" / backports
-        archives = _archives(self._suite, self._components)
-        archives.append(f"{mirrors().archive} {backports} {' '.join(self._components)}")
+        archives = _archives(self._suite, self._components) + _archives(backports, self._components)
         with tempfile.TemporaryDirectory(dir=cache_dir()) as downloads:
             self._resolve(state, backports, archives, [name], Path(downloads), "--target-release", backports)
             for package in sorted(Path(downloads).glob("*.deb")):

@@ -20,6 +20,7 @@ class Assumption:
     parts: Sequence[str]  #: those that rest on it
     statement: str
     probes: Sequence[Probe]
+    release: str | None = None  #: if only one release's series rests on it
 
     def doubts(self, tree: CTree, added: str) -> list[str]:
         found: list[str] = []
@@ -171,6 +172,10 @@ _XEN = (
 _ALLOCATOR = "mm/page_alloc.c"
 _PGALLOC = "include/asm-generic/pgalloc.h"
 _X86 = ("arch/x86/**/*.[ch]", "arch/x86/**/Kconfig*")
+_XEN_OPS = "arch/x86/xen/xen-ops.h"
+_TABLE_MAKERS = (_PGALLOC, "arch/x86/include/asm/pgalloc.h", "arch/x86/mm/pgtable.c")
+_ALLOCATES = r"\b(?:pagetable_alloc|alloc_pages?|__get_free_pages?|get_zeroed_page)(?:_noprof)?\("
+_FREES_A_TABLE = r"\w*(?:free_pte|pte_free|reclaim_pt|table_reclaim)\w*"
 _LINUX = (
     Assumption(
         ["cache"],
@@ -180,6 +185,7 @@ _LINUX = (
             _only_in_files(r"\w*PG_(?:arch|ARCH)_3\b", _X86),
             _no_more_page_flags,
         ],
+        "6.12",
     ),
     Assumption(
         ["cache"],
@@ -195,8 +201,9 @@ _LINUX = (
         ["cache"],
         "page->flags is a plain word",
         [_has("include/linux/mm_types.h", r"struct page \{\s*unsigned long flags;", "it has another type")],
+        "6.12",
     ),
-    Assumption(["cache"], "prep_new_page() sets the reference count", [_new_pages_are_counted]),
+    Assumption(["cache"], "prep_new_page() sets the reference count", [_new_pages_are_counted], "6.12"),
     Assumption(
         ["cache"],
         "Every free passes free_pages_prepare()",
@@ -210,6 +217,7 @@ _LINUX = (
                 "__putback_isolated_page put_page_back_buddy",
             ),
         ],
+        "6.12",
     ),
     Assumption(
         ["cache"],
@@ -217,13 +225,14 @@ _LINUX = (
         [
             _calls("arch/x86/mm/pgtable.c", "_pgd_alloc", "__get_free_pages"),
             _only_in_functions(
-                r"\b(?:pagetable_alloc|alloc_pages?|__get_free_pages?|get_zeroed_page)(?:_noprof)?\(",
+                _ALLOCATES,
                 "allocates a table",
-                [_PGALLOC, "arch/x86/include/asm/pgalloc.h", "arch/x86/mm/pgtable.c"],
+                _TABLE_MAKERS,
                 "__pte_alloc_one_kernel_noprof __pte_alloc_one_noprof pmd_alloc_one_noprof "
                 "__pud_alloc_one_noprof p4d_alloc_one _pgd_alloc preallocate_pmds pud_free_pmd_page",
             ),
         ],
+        "6.12",
     ),
     Assumption(
         ["cache"],
@@ -235,26 +244,37 @@ _LINUX = (
                 "PGD_ALLOCATION_ORDER isn't defined as 1",
             )
         ],
+        "6.12",
     ),
     Assumption(
         ["fastpaths"],
         "zap_pte_range() frees no table; otherwise unmapping in runs would free one with live entries",
-        [_avoids("mm/memory.c", "zap_pte_range", r"\w*(?:free_pte|pte_free|reclaim_pt|table_reclaim)\w*")],
+        [_avoids("mm/memory.c", "zap_pte_range", _FREES_A_TABLE)],
+        "6.12",
     ),
     Assumption(
         ["fastpaths"],
         "Kernel PTE tables aren't PageTable(); otherwise direct stores would reach pinned ones",
         [_avoids(_PGALLOC, "__pte_alloc_one_kernel_noprof", r"\w*_ctor\b")],
+        "6.12",
     ),
     Assumption(
         ["fastpaths"],
         "Batches begin with arch_enter_lazy_mmu_mode()",
         [_calls("mm/memory.c", "copy_pte_range", "arch_enter_lazy_mmu_mode")],
+        "6.12",
+    ),
+    Assumption(
+        ["fastpaths"],
+        "xen_mc_issue(0) submits a batch",
+        [_has(_XEN_OPS, r"xen_mc_issue\(unsigned mode\)", "it takes no lazy mode")],
+        "6.12",
     ),
     Assumption(
         ["fastpaths"],
         "move_ptes() moves one entry at a time",
         [_calls("mm/mremap.c", "move_ptes", "ptep_get_and_clear")],
+        "6.12",
     ),
     Assumption(
         ["fastpaths"],
@@ -266,11 +286,13 @@ _LINUX = (
                 "its definition has no ENDBR",
             )
         ],
+        "6.12",
     ),
     Assumption(
         ["fastpaths"],
         "x86 has a devmap bit; otherwise the hunks for it are needless",
         [_has("arch/x86/include/asm/pgtable_types.h", r"\b_PAGE_DEVMAP\b", "there is no _PAGE_DEVMAP")],
+        "6.12",
     ),
     Assumption(
         ["ready"],
@@ -285,7 +307,86 @@ _LINUX = (
                 "PAGE_FLAGS_CHECK_AT_FREE lacks it",
             ),
         ],
+        "6.12",
     ),
 )
 
-ASSUMPTIONS = {"xen": _XEN, "linux": _LINUX}
+
+def _flag_is_spare(flag: str) -> list[Probe]:
+    return [
+        _only_in_files(rf"\b{flag}\b", [*_X86, "include/asm-generic/*.h", "include/linux/mm.h"]),
+        _has(
+            "include/linux/page-flags.h",
+            rf"define PAGE_FLAGS_CHECK_AT_FREE(?:.*\\\n)*.*\b{flag}\b",
+            f"PAGE_FLAGS_CHECK_AT_FREE lacks {flag}",
+        ),
+    ]
+
+
+_MEMORY = "mm/memory.c"
+_LINUX_7_3 = (
+    (["cache"], "No table has PG_private_2, and no page is freed with it", _flag_is_spare("PG_private_2")),
+    (["ready"], "No table has PG_active, and no page is freed with it", _flag_is_spare("PG_active")),
+    (
+        ["cache"],
+        "prep_new_page() leaves the page frozen",
+        [_avoids(_ALLOCATOR, name, "set_page_refcounted") for name in ("prep_new_page", "post_alloc_hook")],
+    ),
+    (
+        ["cache"],
+        "Each free passes __free_pages_prepare()",
+        [
+            _calls(_ALLOCATOR, "__free_pages_prepare", "debug_pagealloc_unmap_pages"),
+            _only_in_functions(
+                r"\b(?:(?:__)?free_one_page|free_frozen_page_commit|add_page_to_zone_llist)\(|\bFPI_PREPARED\b",
+                "frees pages",
+                [_ALLOCATOR],
+                "__free_pages_ok __free_frozen_pages free_unref_folios free_pcppages_bulk split_large_buddy "
+                "free_one_page __putback_isolated_page put_page_back_buddy __free_pages_prepare "
+                "free_prepared_contig_range",
+            ),
+        ],
+    ),
+    (
+        ["cache"],
+        "No new function allocates user tables",
+        [
+            _only_in_functions(
+                _ALLOCATES,
+                "allocates a table",
+                _TABLE_MAKERS,
+                "__pte_alloc_one_kernel_noprof __pte_alloc_one_noprof pmd_alloc_one_noprof "
+                "__pud_alloc_one_noprof __p4d_alloc_one_noprof __pgd_alloc_noprof preallocate_pmds",
+            )
+        ],
+    ),
+    (
+        ["fastpaths"],
+        "do_zap_pte_range() only clears entries, and its caller frees the table",
+        [
+            _calls(_MEMORY, "zap_pte_range", "do_zap_pte_range"),
+            _avoids(_MEMORY, "do_zap_pte_range", _FREES_A_TABLE),
+        ],
+    ),
+    (
+        ["fastpaths"],
+        "A kernel PTE table says that it is one; otherwise direct stores would reach pinned ones",
+        [_calls(_PGALLOC, "__pte_alloc_one_kernel_noprof", "ptdesc_set_kernel")],
+    ),
+    (
+        ["fastpaths"],
+        "Lazy mode begins with lazy_mmu_mode_enable()",
+        [_calls(_MEMORY, "copy_pte_range", "lazy_mmu_mode_enable")],
+    ),
+    (
+        ["fastpaths"],
+        "xen_mc_issue() is told whether to flush; otherwise batches wouldn't be submitted",
+        [_has(_XEN_OPS, r"xen_mc_issue\(bool flush\)", "it takes something else")],
+    ),
+)
+
+ASSUMPTIONS = {"xen": _XEN, "linux": (*_LINUX, *(Assumption(*row, "7.3") for row in _LINUX_7_3))}
+
+
+def of_series(project: str, release: str) -> list[Assumption]:
+    return [one for one in ASSUMPTIONS[project] if one.release in (None, release)]

@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pibooster.build import parts, series, trial
-from pibooster.build.assumptions import ASSUMPTIONS
+from pibooster.build import assumptions, parts, series, trial
 from pibooster.build.ctree import CTree
 from pibooster.build.parts import Part
 from pibooster.build.series import Patch
@@ -50,8 +49,10 @@ def added_lines(patches: Sequence[Patch]) -> str:
     return "\n".join(line[1:] for line in lines if line.startswith("+"))
 
 
-def examine(project: str, tree: Path, whole: Sequence[Part], taken: Sequence[Part]) -> list[Result]:
-    """Try the `taken` parts of the series `whole`. `tree` is only read."""
+def examine(
+    project: str, release: str, tree: Path, whole: Sequence[Part], taken: Sequence[Part]
+) -> list[Result]:
+    """Try the `taken` parts of `whole`, a series for `release`. `tree` is only read."""
     patches = parts.patches_of(whole)
     touched = series.touched(patches)
     added = added_lines(patches)
@@ -69,7 +70,7 @@ def examine(project: str, tree: Path, whole: Sequence[Part], taken: Sequence[Par
                 outcomes[patch] = Outcome(Fit.PRESENT) if patch in present else outcome
             doubts = {
                 assumption.statement: assumption.doubts(code, added)
-                for assumption in ASSUMPTIONS[project]
+                for assumption in assumptions.of_series(project, release)
                 if part.name in assumption.parts or not part.letter
             }
             results.append(Result(part, outcomes, doubts))

@@ -17,8 +17,8 @@ Build Xen and Linux from the newest source that Debian's mirrors give, and link 
 OUT/VARIANT/xen and OUT/VARIANT/bzImage, with their versions in xen.json and linux.json. Only what has
 changed is built again, and an interrupted build resumes. Nothing is installed on this machine."""
 _EPILOG = """\
-PIBOOSTER_CACHE holds sources and build trees (default: ~/.cache/pibooster). PIBOOSTER_XEN_SRC and
-PIBOOSTER_LINUX_SRC act as --xen-src and --linux-src, for every command."""
+PIBOOSTER_CACHE holds sources and build trees (default: ~/.cache/pibooster). PIBOOSTER_XEN_SRC,
+PIBOOSTER_LINUX_SRC and PIBOOSTER_LINUX_RELEASE act as those options do, for every command."""
 
 
 def register(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +42,11 @@ def add_source_options(parser: argparse.ArgumentParser, default_release: str) ->
         "--xen-release",
         choices=releases.XEN_SUITES,
         help=f"the Xen release (default: that of --xen-src, or {default_release})",
+    )
+    parser.add_argument(
+        "--linux-release",
+        choices=releases.LINUX_SUITES,
+        help=f"the Linux release (default: that of --linux-src, or {releases.DEFAULT_LINUX})",
     )
     for project, name in sources.NAMES.items():
         parser.add_argument(
@@ -74,7 +79,10 @@ def choose_xen_release(chosen: str | None, tree: Path | None, default: str = rel
 
 def _run(args: argparse.Namespace) -> int:
     trees = user_trees(args)
-    release = {"xen": choose_xen_release(args.xen_release, trees["xen"]), "linux": releases.LINUX}
+    release = {
+        "xen": choose_xen_release(args.xen_release, trees["xen"]),
+        "linux": sources.linux_release(args.linux_release, trees["linux"]),
+    }
     wanted = [
         (builder.project, variant)
         for builder in (XenBuilder, LinuxBuilder)
@@ -92,8 +100,7 @@ def _run(args: argparse.Namespace) -> int:
     warnings = []
     for project, variant in wanted:
         tree = trees[project]
-        built: XenBuild | LinuxBuild
-        built = xen(variant, release["xen"], source=tree) if project == "xen" else linux(variant, source=tree)
+        built = (xen if project == "xen" else linux)(variant, release=release[project], source=tree)
         current = built.image.parent.with_name("current")
         files.link(out / variant / built.image.name, current / built.image.name)
         files.link(out / variant / f"{project}.json", current / "build.json")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from pibooster.build import files, kconfig, releases, series
+from pibooster.build import files, kconfig, releases, series, sources
 from pibooster.build.builder import Builder, make_command, make_environment, missing_fixes, toolchain
 from pibooster.build.sources import Source
 from pibooster.build.steps import capture
@@ -43,6 +43,12 @@ class LinuxBuild:
         return missing_fixes("Linux", self.version, self.newest_version)
 
 
+def lab_options(release: str, *fragments: Path) -> dict[str, str]:
+    """The lab's configuration with these fragments, in the terms of a release."""
+    renamed = kconfig.CONFIGS / f"linux-{release}.config"
+    return kconfig.read(LAB_CONFIG, *fragments, *[renamed] * renamed.exists())
+
+
 class LinuxBuilder(Builder):
     project = "linux"
     variants: ClassVar[Mapping[str, tuple[str, ...] | None]] = {
@@ -54,19 +60,25 @@ class LinuxBuilder(Builder):
     tools: ClassVar[Mapping[str, str]] = {"bc": "bc", "lz4": "lz4", "perl": "perl"}
 
     def __init__(
-        self, variant: str, tree: Path | None, config: Path | None, localversion: str, unique: bool = False
+        self,
+        variant: str,
+        tree: Path | None,
+        config: Path | None,
+        localversion: str,
+        unique: bool = False,
+        release: str | None = None,
     ) -> None:
-        super().__init__(variant, releases.LINUX, tree, "-custom" * bool(config) + localversion)
+        flavour = "-custom" * bool(config) + localversion
+        super().__init__(variant, sources.linux_release(release, tree), tree, flavour)
         self._config = config
         self._localversion = localversion
         self._unique = unique
 
     def _required(self) -> dict[str, str]:
         """The options that must survive Kconfig."""
-        fragments = [] if self._config else [LAB_CONFIG]
-        if self.variant in ("debug", "distro"):
-            fragments.append(kconfig.CONFIGS / f"linux-{self.variant}.config")
-        options = kconfig.read(*fragments) | SERIES_OPTIONS
+        extra = [kconfig.CONFIGS / f"linux-{self.variant}.config"] * (self.variant in ("debug", "distro"))
+        options = kconfig.read(*extra) if self._config else lab_options(self.release, *extra)
+        options |= SERIES_OPTIONS
         if self._localversion:
             options |= {"CONFIG_LOCALVERSION": f'"{self._localversion}"', "CONFIG_LOCALVERSION_AUTO": "n"}
         if self.variant == "stock":
@@ -108,6 +120,7 @@ def linux(
     variant: str,
     extra_patches: Sequence[Path] = (),
     *,
+    release: str | None = None,
     source: Path | None = None,
     config: Path | None = None,
     localversion: str | None = None,
@@ -119,10 +132,11 @@ def linux(
     with XFS, KSM, NUMA and more of what Debian's has). `extra_patches` go on top, for tests. `source` is a
     tree to use instead of Debian's. `config` is a whole .config to use instead of the lab's; `localversion`
     then defaults to "-pibooster". `unique` ends the kernel's release with a digest of its inputs.
+    `release` defaults to $PIBOOSTER_LINUX_RELEASE, to that of `source`, or to 6.12.
     """
     if localversion is None:
         localversion = "-pibooster" if config else ""
-    built = LinuxBuilder(variant, source, config, localversion, unique).build(extra_patches)
+    built = LinuxBuilder(variant, source, config, localversion, unique, release).build(extra_patches)
     return LinuxBuild(
         image=built.folder / "bzImage",
         vmlinux=built.folder / "vmlinux",

@@ -9,8 +9,6 @@ from pibooster.build import check, gittree, parts, releases, sources
 from pibooster.errors import UsageError
 from pibooster.paths import checkout_dir, series_dir
 
-_DEFAULTS = {"xen": releases.DEFAULT_XEN, "linux": releases.LINUX}
-
 
 def register(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
@@ -21,7 +19,7 @@ def register(parser: argparse.ArgumentParser) -> None:
         description="Show each part of a series: its title, the parts that it needs, and its patches. "
         "A part named with --part is shown with its whole cover letter.",
     )
-    _add_series_options(listing, f"Xen {releases.DEFAULT_XEN}, Linux {releases.LINUX}")
+    _add_series_options(listing, f"Xen {releases.DEFAULT_XEN}, Linux {releases.DEFAULT_LINUX}")
     listing.add_argument("--paths", action="store_true", help="print only the patches' paths, for `git am`")
     listing.set_defaults(run=_list)
 
@@ -44,7 +42,9 @@ def register(parser: argparse.ArgumentParser) -> None:
         "letter, and a commit for each patch. If a patch doesn't apply, `git am` stops there; resolve it, "
         "continue, and export the series.",
     )
-    _add_series_options(tree, f"that of --source, or Xen {releases.DEFAULT_XEN}")
+    _add_series_options(
+        tree, f"that of --source, or Xen {releases.DEFAULT_XEN}, Linux {releases.DEFAULT_LINUX}"
+    )
     tree.add_argument("tree", type=Path, metavar="DIR", help="a new or empty folder")
     tree.add_argument(
         "--source", type=Path, metavar="DIR", help="start from a copy of this tree, not Debian's"
@@ -93,7 +93,7 @@ def _folder(args: argparse.Namespace, default_release: str) -> Path:
 
 
 def _list(args: argparse.Namespace) -> int:
-    taken = parts.read(_folder(args, _DEFAULTS[args.project]), args.part)
+    taken = parts.read(_folder(args, releases.DEFAULTS[args.project]), args.part)
     if args.paths:
         print(*(patch.path.absolute() for patch in parts.patches_of(taken)), sep="\n")
         return 0
@@ -115,7 +115,9 @@ def _check(args: argparse.Namespace) -> int:
     tree = args.tree.expanduser()
     _, release, version = sources.identify(tree, args.project)
     folder = _folder(args, releases.nearest(args.project, release))
-    results = check.examine(args.project, tree, parts.read(folder), parts.read(folder, args.part))
+    # A series of the user's is taken to assume what the nearest of ours does.
+    ours = releases.nearest(args.project, args.release or release)
+    results = check.examine(args.project, ours, tree, parts.read(folder), parts.read(folder, args.part))
     print(f"{tree} is {sources.NAMES[args.project]} {version}. The series is {folder}.\n")
     print(check.describe(results))
     return 0 if all(result.is_clean for result in results) else 1
@@ -123,7 +125,7 @@ def _check(args: argparse.Namespace) -> int:
 
 def _tree(args: argparse.Namespace) -> int:
     own = sources.user_tree(args.project, args.source)
-    release = args.release or (sources.identify(own)[1] if own else _DEFAULTS[args.project])
+    release = args.release or (sources.identify(own)[1] if own else releases.DEFAULTS[args.project])
     if release not in releases.SERIES[args.project] and not (own and args.series):
         raise UsageError(
             f"{_unsupported(args.project, release)}, or give both --source and --series to port to it"

@@ -8,11 +8,14 @@ from pibooster.errors import PiBoosterError
 #: Each Xen release with a series, and the Debian suite that carries its source and toolstack.
 XEN_SUITES = {"4.17": "bookworm", "4.20": "trixie"}
 DEFAULT_XEN = "4.17"
-LINUX = "6.12"
-#: The releases of each project that have a series, oldest first.
-SERIES = {"xen": tuple(XEN_SUITES), "linux": (LINUX,)}
-#: Debian 12 and 13. Both carry the Linux release.
+#: Debian 12 and 13.
 SUITES = ("bookworm", "trixie")
+#: Each Linux release with a series, and the suites that carry its source.
+LINUX_SUITES = {"6.12": SUITES, "7.3": ("trixie-backports",)}
+DEFAULT_LINUX = "6.12"
+DEFAULTS = {"xen": DEFAULT_XEN, "linux": DEFAULT_LINUX}
+#: The releases of each project that have a series, oldest first.
+SERIES = {"xen": tuple(XEN_SUITES), "linux": tuple(LINUX_SUITES)}
 
 AUTHOR_NAME = "PiBooster developers"
 AUTHOR_EMAIL = "pibooster@example.invalid"
@@ -36,3 +39,9 @@ def xen_suite(release: str) -> str:
     if release not in XEN_SUITES:
         raise PiBoosterError(f"Xen {release} is not supported; choose {' or '.join(XEN_SUITES)}")
     return XEN_SUITES[release]
+
+
+def linux_suites(release: str) -> tuple[str, ...]:
+    if release not in LINUX_SUITES:
+        raise PiBoosterError(f"Linux {release} is not supported; choose {' or '.join(LINUX_SUITES)}")
+    return LINUX_SUITES[release]

@@ -2,6 +2,7 @@
 """Pristine source trees in the cache, from Debian's packages or from a tree of the user's."""
 
 import functools
+import itertools
 import json
 import os
 import re
@@ -18,6 +19,7 @@ from pibooster.paths import cache_dir
 from pibooster.resources import locked, require_space, require_tools
 
 NAMES = {"xen": "Xen", "linux": "Linux"}
+LINUX_RELEASE_VARIABLE = "PIBOOSTER_LINUX_RELEASE"
 _GIB = {"xen": 0.2, "linux": 2.0}
 _RECHECK_SECONDS = 24 * 3600
 #: For each project: the makefile that holds its version, and the variables that make up a release.
@@ -64,6 +66,16 @@ def user_tree(project: str, given: Path | None) -> Path | None:
     return tree
 
 
+def linux_release(chosen: str | None = None, tree: Path | None = None) -> str:
+    """`chosen`, $PIBOOSTER_LINUX_RELEASE, the release of the user's tree if it has a series, or 6.12."""
+    if release := chosen or os.environ.get(LINUX_RELEASE_VARIABLE):
+        releases.linux_suites(release)  # Refuses one that has no series.
+        return release
+    if (own := user_tree("linux", tree)) and (release := identify(own)[1]) in releases.LINUX_SUITES:
+        return release
+    return releases.DEFAULT_LINUX
+
+
 def label(project: str, release: str, tree: Path | None) -> str:
     """A name for everything made from one origin."""
     return f"{project}-{release}" + (f"-{files.digest(str(tree))[:8]}" if tree else "")
@@ -106,16 +118,28 @@ def _from_debian(project: str, release: str, max_age: float) -> Source:
     return Source(home / known["version"], known["version"], known["newest"], key=known["version"])
 
 
+def linux_archives(release: str) -> list[str]:
+    """The suites that carry a Linux release, this machine's own first."""
+    return sorted(releases.linux_suites(release), key=lambda suite: suite != host_suite())
+
+
 def _download(project: str, release: str) -> Download:
     if project == "xen":
         return Apt(releases.xen_suite(release)).download_source("xen")
     package = f"linux-source-{release}"
+    suites = linux_archives(release)
+    for suite, other in itertools.pairwise(suites):
+        try:
+            return Apt(suite).download_binary(package)
+        except UnavailableError as error:
+            warn(f"{error}\nTrying Debian {other}'s copy.")
     try:
-        return Apt(host_suite()).download_binary(package)
+        return Apt(suites[-1]).download_binary(package)
     except UnavailableError as error:
-        other = next(suite for suite in releases.SUITES if suite != host_suite())
-        warn(f"{error}\nTrying Debian {other}'s copy.")
-        return Apt(other).download_binary(package)
+        raise UnavailableError(
+            f"{error}\nIf Debian has dropped Linux {release}, give a tree of it with --linux-src, "
+            "or choose another --linux-release."
+        ) from error
 
 
 def _unpack(project: str, download: Download, destination: Path) -> None:

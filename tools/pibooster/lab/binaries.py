@@ -40,8 +40,8 @@ def resolve_xen(choice: str | build.XenBuild | Path, release: str) -> build.XenB
     return own
 
 
-def resolve_linux(choice: str | build.LinuxBuild | Path) -> build.LinuxBuild | OwnImage:
+def resolve_linux(choice: str | build.LinuxBuild | Path, release: str | None) -> build.LinuxBuild | OwnImage:
     """Return the chosen kernel, built if need be."""
     if isinstance(choice, str):
-        return build.linux(choice)
+        return build.linux(choice, release=release)
     return _own(choice, "Linux") if isinstance(choice, Path) else choice

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pibooster.arguments import positive_number
-from pibooster.build.releases import XEN_SUITES
+from pibooster.build.releases import DEFAULT_LINUX, LINUX_SUITES, XEN_SUITES
 from pibooster.console import warn
 from pibooster.errors import PiBoosterError, UsageError
 from pibooster.lab import config, packages, terminal
@@ -85,6 +85,7 @@ def add_software_options(parser: argparse.ArgumentParser) -> None:
         help="patched (the default), stock, debug, distro, or an image's path",
     )
     add("--xen-release", choices=XEN_SUITES, default=defaults.xen_release, help="default: %(default)s")
+    add("--linux-release", choices=LINUX_SUITES, help=f"default: {DEFAULT_LINUX}")
     add(
         "--dom0-iommu",
         choices=config.DOM0_IOMMU_MODES,
@@ -223,6 +224,7 @@ def configs(args: argparse.Namespace) -> tuple[LabConfig, list[DomuConfig]]:
             xen=args.xen,
             linux=args.linux,
             xen_release=args.xen_release,
+            linux_release=args.linux_release,
             dom0_iommu=args.dom0_iommu,
             dom0_type=args.dom0_type,
             iommu=args.iommu or ("amd" if translated else LabConfig.iommu),

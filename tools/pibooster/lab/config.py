@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pibooster.build.hypervisor import XenBuild, XenBuilder
 from pibooster.build.kernel import LinuxBuild, LinuxBuilder
-from pibooster.build.releases import DEFAULT_XEN, XEN_SUITES
+from pibooster.build.releases import DEFAULT_XEN, LINUX_SUITES, XEN_SUITES
 from pibooster.errors import PiBoosterError
 from pibooster.lab.models import MODELS, Model
 
@@ -57,6 +57,8 @@ class LabConfig:
     xen: str | XenBuild | Path = "patched"
     linux: str | LinuxBuild | Path = "patched"
     xen_release: str = DEFAULT_XEN
+    #: For every domain whose kernel is a variant's name. By default, as for `build.linux`.
+    linux_release: str | None = None
     #: A PVH Dom0 needs the "amd" machine. It is strict whatever `dom0_iommu` says.
     dom0_type: str = "pv"
     dom0_iommu: str = "strict"
@@ -82,6 +84,8 @@ class LabConfig:
         _choose("Xen variant", self.xen, XEN_VARIANTS)
         _choose("Linux variant", self.linux, LINUX_VARIANTS)
         _choose("Xen release", self.xen_release, XEN_SUITES)
+        if self.linux_release is not None:
+            _choose("Linux release", self.linux_release, LINUX_SUITES)
         _choose("Dom0 IOMMU mode", self.dom0_iommu, DOM0_IOMMU_MODES)
         _choose("IOMMU", self.iommu, IOMMUS)
         _choose("type of Dom0", self.dom0_type, DOM0_TYPES)

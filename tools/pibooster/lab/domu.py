@@ -128,7 +128,8 @@ class Domu(SlottedDomain):
         self.slot = slot
         self.name = config.name or f"domu{slot}"
         self.address = address_of(slot)
-        self.linux = lab.linux if config.linux is None else resolve_linux(config.linux)
+        release = lab.config.linux_release
+        self.linux = lab.linux if config.linux is None else resolve_linux(config.linux, release)
         self._lab = lab
         self._domids: list[int] = []
         self._relay: LabJob | None = None

@@ -73,7 +73,7 @@ class Lab:
     def __init__(self, config: LabConfig | None = None) -> None:
         self.config = config = config or LabConfig()
         self.xen = None if config.native else resolve_xen(config.xen, config.xen_release)
-        self.linux = resolve_linux(config.linux)
+        self.linux = resolve_linux(config.linux, config.linux_release)
         self._image = guest_image(config.xen_release)
         self.initramfs = initramfs()
         self.directory = _new_run_directory()

@@ -80,6 +80,7 @@ def _install(debs: Sequence[Path], like: LabConfig, overlay: Path) -> None:
             xen="none",
             linux=like.linux,
             xen_release=like.xen_release,
+            linux_release=like.linux_release,
             devices=(),
             boot_timeout=like.boot_timeout,
         )

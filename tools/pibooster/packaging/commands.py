@@ -106,10 +106,14 @@ def _config(args: argparse.Namespace, scratch: Path) -> tuple[Path | None, set[s
     return config, kernel_config.loaded_modules(args.local_modules) if args.local_modules else None
 
 
-def _add_linux(source: SourcePackage, variant: str, config: Path | None, tree: Path | None) -> None:
+def _add_linux(
+    source: SourcePackage, variant: str, release: str, config: Path | None, tree: Path | None
+) -> None:
     name = _LOCAL_VERSIONS[variant] if config else None
     # The previous kernel keeps its modules beside this one's, so each build needs a name of its own.
-    linux = build.linux(variant, source=tree, config=config, localversion=name, unique=bool(config))
+    linux = build.linux(
+        variant, release=release, source=tree, config=config, localversion=name, unique=bool(config)
+    )
     if tree:
         linux = dataclasses.replace(linux, version=freshness.tree_version(tree))
     kernel.add(source, linux, variant)
@@ -120,6 +124,7 @@ def _run(args: argparse.Namespace) -> int:
     _check(args, parts)
     trees = user_trees(args)
     xen_release = choose_xen_release(args.xen_release, trees["xen"], _host_xen_release())
+    linux_release = sources.linux_release(args.linux_release, trees["linux"])
     out = (args.out or output_dir("deb")).absolute()
     out.mkdir(parents=True, exist_ok=True)
 
@@ -130,11 +135,11 @@ def _run(args: argparse.Namespace) -> int:
         config, modules = _config(args, scratch) if "linux" in parts else (None, None)
         warnings = [
             freshness.check(project, release, trees[project], allow=args.allow_missing_fixes)
-            for project, release in (("xen", xen_release), ("linux", releases.LINUX))
+            for project, release in (("xen", xen_release), ("linux", linux_release))
             if project in parts
         ]
         if config and (modules or args.btf):
-            tree = sources.get("linux", releases.LINUX, trees["linux"]).path
+            tree = sources.get("linux", linux_release, trees["linux"]).path
             config = kernel_config.settle(config, tree, scratch, modules)
         if "tools" in parts:
             tools.add(source, args.whole_parser())
@@ -142,7 +147,7 @@ def _run(args: argparse.Namespace) -> int:
             _add_xen(source, xen_release, trees["xen"])
         if "linux" in parts:
             for variant in ("patched", "stock") if args.baseline_kernel else ("patched",):
-                _add_linux(source, variant, config, trees["linux"])
+                _add_linux(source, variant, linux_release, config, trees["linux"])
         if "xen" in parts or "linux" in parts:
             grub.add(source)
         print(*source.build(out), sep="\n", flush=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pibooster import build
 from pibooster.build import files, releases, sources
-from pibooster.build.apt import Apt, host_suite
+from pibooster.build.apt import Apt
 from pibooster.errors import PiBoosterError
 from pibooster.host import updates
 from pibooster.host.machine import Machine
@@ -20,6 +20,8 @@ def check(project: str, release: str, tree: Path | None, *, allow: bool) -> str 
     Nothing is compiled.
     """
     version, listed = _of_tree(project, release, tree) if tree else _of_debian(project, release)
+    if project == "linux" and not tree and (successor := _successor(release)):
+        listed.append(successor)
     # A binary may be published before its source.
     offered = [*listed, *updates.offered(Machine(), project, release)]
     if not offered:
@@ -44,9 +46,20 @@ def _of_debian(project: str, release: str) -> tuple[str, list[str]]:
     found: sources.Source | build.XenBuild | build.LinuxBuild
     if build.may_build():
         found = sources.refresh(project, release)
+    elif project == "xen":
+        found = build.xen("patched", release, for_lab=False)
     else:
-        found = build.xen("patched", release, for_lab=False) if project == "xen" else build.linux("patched")
+        found = build.linux("patched", release=release)
     return found.version, [found.newest_version]
+
+
+def _successor(release: str) -> str | None:
+    """The backports fix only their newest Linux. Return its version, if that is of a later release."""
+    suite = sources.linux_archives(release)[0]
+    if not (build.may_build() and suite.endswith("-backports")):
+        return None
+    newest = Apt(suite).newest("linux-source", source=False)
+    return None if newest.startswith(f"{release}.") else newest
 
 
 def tree_version(tree: Path) -> str:
@@ -62,6 +75,8 @@ def _of_tree(project: str, release: str, tree: Path) -> tuple[str, list[str]]:
     try:
         if project == "xen":
             return version, [Apt(releases.xen_suite(release)).newest("xen", source=True)]
-        return version, [Apt(host_suite()).newest(f"linux-source-{release}", source=False)]
+        return version, [
+            Apt(sources.linux_archives(release)[0]).newest(f"linux-source-{release}", source=False)
+        ]
     except PiBoosterError:  # a tree of one's own is the way to build without a mirror
         return version, []

@@ -77,8 +77,9 @@ def _symbol_file(image: Path, name: str) -> Path:
 
 
 def _vmlinux(args: argparse.Namespace) -> Path:
-    own = isinstance(args.linux, Path)
-    return args.vmlinux or (_symbol_file(args.linux, "vmlinux") if own else build.linux(args.linux).vmlinux)
+    if isinstance(args.linux, Path):
+        return args.vmlinux or _symbol_file(args.linux, "vmlinux")
+    return args.vmlinux or build.linux(args.linux, release=args.linux_release).vmlinux
 
 
 def _xen_syms(args: argparse.Namespace) -> Path | None:
@@ -133,6 +134,7 @@ def _config(args: argparse.Namespace, workloads: Sequence[Workload]) -> LabConfi
             xen=args.xen,
             linux=args.linux,
             xen_release=args.xen_release,
+            linux_release=args.linux_release,
             dom0_type=args.dom0_type,
             dom0_iommu=args.dom0_iommu,
             iommu=args.iommu or ("amd" if args.dom0_type == "pvh" else "vtd"),

@@ -30,7 +30,7 @@ from pibooster_bench.suite import PROFILES
 from pibooster_bench.suites.catalog import CATALOG, SETS
 
 _OPTIONS = {
-    "lab": ("xen_release", "iommu", "cpus", "dom0_type"),
+    "lab": ("xen_release", "linux_release", "iommu", "cpus", "dom0_type"),
     "host": tuple(field.name for field in fields(HostOptions)),
 }
 #: With those of `_OPTIONS`, all that a resumed run takes from its folder instead.
@@ -82,6 +82,7 @@ def register(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("where to run").add_argument
     options.add_site_option(add)
     add("--xen-release", metavar="RELEASE", help="lab: 4.17 (the default) or 4.20")
+    add("--linux-release", metavar="RELEASE", help="lab: 6.12 (the default) or 7.3")
     add("--iommu", choices=("vtd", "amd"), help="lab: the emulated IOMMU (default: vtd)")
     add("--dom0-type", choices=DOM0_TYPES, help="lab: pv (the default), or pvh with --iommu amd")
     add("--cpus", type=positive_int, metavar="N", help="lab: CPUs, except where instructions are counted")

@@ -71,7 +71,7 @@ def _domains(context: Context) -> Iterator[Sample]:
     for name, config in _GUESTS.items():
         # What a host does once, and not for each guest.
         lab.toolstack.prepare()
-        lab.toolstack.kernel(resolve_linux(str(config.linux)).image)
+        lab.toolstack.kernel(resolve_linux(str(config.linux), lab.config.linux_release).image)
         for device in config.pci:
             lab.toolstack.assignable(device)
         meter.skip()

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Finds the kernel's own frames: live tables, cached pages, pages given back. */
+#include <linux/page_recycle.h>
 #include <linux/pgalloc.h>
 #include <linux/pid.h>
 #include <linux/sched/mm.h>
@@ -21,7 +22,7 @@ static struct page *bait;
 static bool is_marked(struct page *page)
 {
 #ifdef CONFIG_XEN_PV_PTCACHE
-	return test_bit(PG_arch_3, &page->flags);
+	return test_bit(PG_xen_ptcache, (unsigned long *)&page->flags);
 #else
 	return false;
 #endif
