@@ -7,6 +7,7 @@ import array
 import contextlib
 import re
 import time
+from collections import Counter
 
 import pytest
 
@@ -23,6 +24,7 @@ pytestmark = pytest.mark.slow
 
 KPF_PGTABLE = 1 << 26
 IDLE_PAGES = 128
+SUPERPAGE = 512
 #: The cache remembers demand for eleven minutes at most, and looks once a minute.
 FORGETTING = 13 * 60
 #: How long the wandering load is watched after the cache has forgotten its burst.
@@ -55,13 +57,35 @@ def pages_with(domain, flags):
 
 
 class TestOneBoot:
-    def test_growing_steals_no_pageblock(self, domain):
-        """When unmovable pageblocks are used up, a table claims the next one, as it would on stock."""
-        with tracing(domain, "mm_page_alloc_extfrag", stacks=True) as thefts:
+    def test_growing_claims_only_blocks_that_are_wholly_free(self, domain):
+        """So the cache never puts an unmovable page among movable ones."""
+        with tracing(domain, "mm_page_alloc_extfrag", stacks=True) as claims:
             domain.fill_cache(4096)
-        ours = [theft for theft in thefts if "pte_alloc_one" in theft and "xas_" not in theft]
-        assert ours, "there was no need to steal"
-        assert not [theft for theft in ours if re.search("refill|xen_marks|alloc_order=[1-9]", theft)]
+        ours = [claim for claim in claims if re.search("refill|take_spare", claim) and "xas_" not in claim]
+        assert ours, "there was no need to claim a block"
+        assert all("alloc_order=10 fallback_order=10 " in claim for claim in ours)
+
+    def test_a_burst_grows_the_cache_by_whole_superpages(self, domain):
+        """Processes also take slabs and stacks, which must not end up between the cache's pages."""
+        domain.set_cache("cached_pages", 0)
+        domain.target.run("pibooster stress burst --width 300 --count 300")
+        marked = sorted(pages_with(domain, KPF_MARKED) | pages_with(domain, KPF_MARKED | KPF_PGTABLE))
+        runs = Counter(pfn - index for index, pfn in enumerate(marked)).values()
+        assert len(marked) > 4 * SUPERPAGE
+        assert sum(run % SUPERPAGE for run in runs) < 2 * SUPERPAGE
+
+    def test_a_load_just_above_the_cap_grows_it_by_batches(self, domain):
+        """A superpage would be marked and unmarked again for each round."""
+        domain.set_cache("max_pages", 1024)
+        try:
+            refills = []
+            for _ in range(4):
+                domain.target.run([HOG, "tables", "1100"])
+                wait_until("the tables are back", lambda: 900 < domain.cache("cached_pages") <= 1024)
+                refills.append(domain.cache("refills"))
+        finally:
+            domain.set_cache("max_pages", "auto")
+        assert 0 < refills[-1] - refills[0] < 3 * SUPERPAGE // 64
 
     def test_a_page_is_prepared_once_for_each_table(self, domain):
         """With init_on_alloc, each time costs a clear."""

@@ -35,9 +35,10 @@ def measure(boot, **settings) -> dict[str, int]:
     lab = boot(iommu="vtd", devices=("nvme",), **settings)
     found = {"quiet": misses(lab, READ), "beside-forks": misses(lab, f"{FORKS} & {READ}; wait")}
     lab.dom0.run(BURST, timeout=PATIENCE)
-    if lab.config.linux != "stock":  # as it does after ten minutes
-        lab.dom0.put(f"{SYSFS}/cached_pages", b"0")
     found["after-a-burst"] = misses(lab, READ)
+    if lab.config.linux != "stock":  # as it does after ten minutes
+        lab.dom0.put(f"{SYSFS}/cached_pages", b"128")
+    found["shrunk"] = misses(lab, READ)
     lab.close()
     print(settings, found)
     assert found["quiet"] >= MIB // 2, "each 2 MiB must miss at least once"
@@ -60,7 +61,9 @@ def patched(module_boot) -> dict[str, float]:
     return mean_of_boots(module_boot)
 
 
-@pytest.mark.parametrize(("load", "share"), [("quiet", 1), ("beside-forks", 0.3), ("after-a-burst", 1)])
+@pytest.mark.parametrize(
+    ("load", "share"), [("quiet", 1), ("beside-forks", 0.3), ("after-a-burst", 1), ("shrunk", 1)]
+)
 def test_misses_against_stock(stock, patched, load: str, share: float) -> None:
     assert patched[load] <= share * stock[load]
 
