@@ -23,6 +23,7 @@ SHIPPED = {
     "bench/pibooster_bench": "pibooster_bench",
     "xen-patches": "pibooster/xen-patches",
     "linux-patches": "pibooster/linux-patches",
+    "docs": "pibooster/docs",
 }
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 
@@ -72,6 +73,7 @@ def test_every_file_travels(repository, installed):
         for path in found:
             copy = installed / place / path.relative_to(repository / source)
             assert copy.read_bytes() == path.read_bytes()
+    assert (installed / "pibooster/CHANGELOG.md").read_bytes() == (repository / "CHANGELOG.md").read_bytes()
 
 
 def test_it_reads_its_own_patches(installed, tmp_path):
@@ -94,4 +96,6 @@ def test_the_main_job_and_the_packager_load(installed, tmp_path):
     done = pibooster(installed, tmp_path, "deb", "--only=tools")
     assert done.returncode == 0, done.stderr
     (deb,) = tmp_path.glob("build/deb/pibooster_*.deb")
-    assert "dist-packages/pibooster/linux-patches/6.12/series" in capture(["dpkg-deb", "--contents", deb])
+    contents = capture(["dpkg-deb", "--contents", deb])
+    for name in ("linux-patches/6.12/series", "docs/guide/", "CHANGELOG.md"):
+        assert f"./usr/lib/python3/dist-packages/pibooster/{name}" in contents

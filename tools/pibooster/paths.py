@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 
 PACKAGE_DIR = Path(__file__).resolve().parent
+#: In shipped_dir(). All of the manual travels, so that the guide's links work.
+MANUAL, GUIDE, CHANGELOG = "docs", "docs/guide", "CHANGELOG.md"
 
 
 def cache_dir() -> Path:
@@ -28,9 +30,14 @@ def output_dir(name: str) -> Path:
     return (checkout_dir() or Path.cwd()) / "build" / name
 
 
+def shipped_dir() -> Path:
+    """The folder that holds the patches and the manual."""
+    return checkout_dir() or PACKAGE_DIR
+
+
 def patches_dir(project: str) -> Path:
     """Every patch series of "xen" or "linux"."""
-    return (checkout_dir() or PACKAGE_DIR) / f"{project}-patches"
+    return shipped_dir() / f"{project}-patches"
 
 
 def series_dir(project: str, release: str) -> Path:

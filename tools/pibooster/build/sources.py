@@ -56,9 +56,13 @@ def identify(tree: Path, expected: str | None = None) -> tuple[str, str, str]:
     raise PiBoosterError(f"{tree} is not a Xen or Linux source tree; give the top folder of an unpacked one")
 
 
+def tree_variable(project: str) -> str:
+    return f"PIBOOSTER_{project.upper()}_SRC"
+
+
 def user_tree(project: str, given: Path | None) -> Path | None:
     """The user's own tree: `given`, or else $PIBOOSTER_XEN_SRC or $PIBOOSTER_LINUX_SRC."""
-    chosen = given or os.environ.get(f"PIBOOSTER_{project.upper()}_SRC")
+    chosen = given or os.environ.get(tree_variable(project))
     if not chosen:
         return None
     tree = Path(chosen).expanduser().resolve()

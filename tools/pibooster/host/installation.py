@@ -17,6 +17,7 @@ LINUX = "boot/pibooster/vmlinuz"
 LINUX_RELEASE = "usr/share/pibooster/linux{}.release"
 SETTINGS = "etc/default/pibooster"
 XEN_CHECK = "usr/lib/pibooster/check-xen"
+DOCUMENTS = "usr/share/doc/pibooster"
 
 
 def packages(machine: Machine) -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from pibooster.lab.programs import guest_program
+from pibooster.paths import CHANGELOG, MANUAL
 
 GUEST_DIR = Path(__file__).parent / "guest"
 #: Where the files of `GUEST_DIR` are in a guest.
@@ -17,7 +18,7 @@ GUEST_LAB_DIR = "/opt/pibooster/lab"
 
 _PYTHON_DIR = "/opt/pibooster/python"
 _PACKAGES = ("pibooster", "pibooster_stress", "pibooster_bench")
-_HOST_ONLY = {"__pycache__", "xen-patches", "linux-patches"}
+_HOST_ONLY = {"__pycache__", "xen-patches", "linux-patches", MANUAL, CHANGELOG}
 _COMMAND = b"#!/usr/bin/python3\nimport sys\nfrom pibooster.cli import main\nsys.exit(main())\n"
 _CHECKED_HASH_PYC = (0b11).to_bytes(4, "little")
 

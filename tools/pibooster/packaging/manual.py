@@ -6,6 +6,7 @@ import argparse
 import shtab
 
 from pibooster import __version__
+from pibooster.packaging import manual_sections
 
 try:
     from argparse_manpage.manpage import Manpage
@@ -17,7 +18,8 @@ def page(parser: argparse.ArgumentParser) -> str:
     vars(parser)["man_short_description"] = "control, measure and package fast page tables for Xen PV guests"
     manual = Manpage(parser)
     manual.source, manual.manual = f"PiBooster {__version__}", "User Commands"
-    return str(manual)
+    # Appended, as Debian 12's argparse-manpage has no call that adds a section.
+    return f"{str(manual).rstrip()}\n{manual_sections.roff()}"
 
 
 def completion(parser: argparse.ArgumentParser) -> str:

@@ -14,7 +14,7 @@ from pibooster.host.facts import Facts, gather
 from pibooster.host.machine import Machine
 from pibooster.host.status import FORMAT_VERSION
 
-_HEADLINES = {
+HEADLINES = {
     Verdict.GAINING: "This machine gains from PiBooster now.",
     Verdict.PARTLY_GAINING: "This machine gains only in part: it still flushes.",
     Verdict.WOULD_GAIN: "This machine would gain from PiBooster.",
@@ -62,7 +62,7 @@ def _as_text(facts: Facts, measured: Measurement | None, diagnosis: Diagnosis) -
     parts = [
         "\n".join(f"{label + ':':<14}{value}" for label, value in _findings(facts).items()),
         *([_flushes(measured)] if measured else []),
-        f"{_UNMEASURED if unmeasured else _HEADLINES[diagnosis.verdict]}\n{_wrap(diagnosis.reason, '')}",
+        f"{_UNMEASURED if unmeasured else HEADLINES[diagnosis.verdict]}\n{_wrap(diagnosis.reason, '')}",
     ]
     for title, items in (
         ("Could not read", facts.unreadable),
