@@ -30,6 +30,8 @@ class Experiment:
     groups: Mapping[str, Sequence[Step]]
     #: What `measure` ran, where that tells this experiment from another.
     command: str = ""
+    #: The kind of domain whose back ends were measured, if the suite has a choice.
+    server: str = ""
 
     @property
     def place(self) -> str:
@@ -38,7 +40,7 @@ class Experiment:
 
     @property
     def conditions(self) -> str:
-        return ", ".join(filter(None, (self.place, *self.scenario.split("+"))))
+        return ", ".join(filter(None, (self.server or self.place, *self.scenario.split("+"))))
 
     @property
     def title(self) -> str:
@@ -103,21 +105,38 @@ def command_of(step: Step) -> str:
     return ""
 
 
+def server_of(step: Step) -> str:
+    """The kind of domain that served the guests of `back-ends`. Empty for any other step."""
+    settings = re.match(r"server=(\w+) devices=(\w+)", step.setup.details.get("settings", ""))
+    if not settings:
+        return ""
+    kind, devices = settings.groups()
+    dom0 = "PVH Dom0" if "dom0=pvh" in step.setup.xen_cmdline.split() else "PV Dom0"
+    if kind == "dom0":
+        return dom0
+    device = " with a device" if devices == "yes" and kind != "pvh" else ""
+    return f"{kind.upper()} driver domain{device}, {dom0}"
+
+
 def experiments(
     runs: Iterable[Run], baseline: str = Group.BASELINE, *, across_commands: bool = False
 ) -> list[Experiment]:
-    """Pool the steps of `runs` by suite, domain and scenario, and unless `across_commands` by `work_of`."""
-    pools: dict[tuple[str, str], list[Step]] = defaultdict(list)
+    """Pool the steps of `runs` by suite, domain and scenario.
+
+    Unless `across_commands`, steps that differ in `work_of` or in `server_of` stay apart too.
+    """
+    pools: dict[tuple[str, str, str], list[Step]] = defaultdict(list)
     seen: dict[StepKey, list[Step]] = defaultdict(list)
     for run in runs:
         for step in run.steps:
             if step not in seen[step.key]:  # a copy of a run is not a repeat of it
                 seen[step.key].append(step)
-                pools[step.key.suite, "" if across_commands else work_of(step)].append(step)
-    counts = Counter(suite for suite, _ in pools)
+                work, server = ("", "") if across_commands else (work_of(step), server_of(step))
+                pools[step.key.suite, work, server].append(step)
+    counts = Counter(suite for suite, _, _ in pools)
     return [
-        replace(found, command=command_of(steps[0])) if counts[suite] > 1 else found
-        for (suite, _), steps in sorted(pools.items(), key=lambda pool: pool[0][0])
+        replace(found, command=command_of(steps[0]) if counts[suite] > 1 else "", server=server)
+        for (suite, _, server), steps in sorted(pools.items(), key=lambda pool: pool[0][0])
         for found in _split(suite, steps, baseline)
     ]
 

@@ -89,6 +89,7 @@ def _as_json(comparison: Comparison) -> dict[str, object]:
         "domain": experiment.domain,
         "scenario": experiment.scenario,
         **({"command": experiment.command} if experiment.command else {}),
+        **({"server": experiment.server} if experiment.server else {}),
         "emulated": experiment.emulated,
         "baseline": comparison.baseline,
         "warnings": comparison.warnings,

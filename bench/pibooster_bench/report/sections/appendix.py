@@ -113,6 +113,7 @@ def _platform(steps: Sequence[Step]) -> str:
 def all_measures(data: Data) -> Table:
     header = "suite domain scenario platform metric load unit kind better group n mean baseline ratio verdict"
     commands = any(comparison.experiment.command for comparison in data.comparisons)
+    servers = any(comparison.experiment.server for comparison in data.comparisons)
     rows = [
         (
             *(experiment.suite, experiment.domain, experiment.scenario, _platform(experiment.groups[group])),
@@ -120,6 +121,7 @@ def all_measures(data: Data) -> Table:
             *(group, number(summary.count), mean_text(summary)),
             *(comparison.baseline, ratio_text(ratio), ratio.verdict if ratio else ""),
             *[experiment.command] * commands,
+            *[experiment.server] * servers,
         )
         for comparison in data.comparisons
         for experiment in [comparison.experiment]
@@ -127,9 +129,8 @@ def all_measures(data: Data) -> Table:
         for group, summary in row.summaries.items()
         for measure, ratio in [(row.measure, row.ratios.get(group))]
     ]
-    return Table(
-        "Every measure's mean and ratio in every group", header.split() + ["command"] * commands, rows
-    )
+    columns = header.split() + ["command"] * commands + ["server"] * servers
+    return Table("Every measure's mean and ratio in every group", columns, rows)
 
 
 def all_samples(data: Data) -> Table:

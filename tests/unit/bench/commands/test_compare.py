@@ -270,3 +270,23 @@ def test_compare_and_report_give_one_rate(compare, tmp_path):
     report = (writer.path / "report.md").read_text()
     assert "| baseline | 0.2000 | - | 0 | 1,800 |" in report
     assert "| pre | 0.2000 | - | 0 | 120 |" in report
+
+
+def test_back_ends_in_unlike_domains_are_not_averaged(tmp_path, compare):
+    servers = {
+        "PV Dom0": ("dom0", "yes", ""),
+        "PVH Dom0": ("dom0", "yes", "dom0=pvh"),
+        "PV driver domain with a device, PV Dom0": ("pv", "yes", ""),
+        "PV driver domain, PV Dom0": ("pv", "no", ""),
+        "PVH driver domain, PV Dom0": ("pvh", "yes", ""),
+    }
+    for flushes, (server, devices, cmdline) in enumerate(servers.values(), 1):
+        details = {"settings": f"server={server} devices={devices} mib=8"}
+        setup = Setup(emulated=True, xen_cmdline=f"console=com1 {cmdline}", details=details)
+        with RunWriter.create(tmp_path / str(flushes), profile="quick") as writer:
+            for group in ("baseline", "patched"):
+                writer.add(StepKey("back-ends", group), setup, [Sample("bulk", flushes, "n", Kind.EVENTS)])
+    found = {each["server"]: each["measures"][0]["groups"]["baseline"]["mean"] for each in compare(tmp_path)}
+    assert found == {name: flushes for flushes, name in enumerate(servers, 1)}
+    (named,) = compare(f"a={tmp_path / '1'}", f"b={tmp_path / '2'}")
+    assert list(named["measures"][0]["groups"]) == ["a/baseline", "a/patched", "b/baseline", "b/patched"]
