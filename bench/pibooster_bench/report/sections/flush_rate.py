@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pibooster_bench.analysis.compare import Comparison
-from pibooster_bench.analysis.tables import Table, number
+from pibooster_bench.analysis.stats import summarise
+from pibooster_bench.analysis.tables import Numeric, Table, mean_text, number
 from pibooster_bench.analysis.timeline import Timeline
 from pibooster_bench.report.document.blocks import Block, Note, Paragraph
 from pibooster_bench.report.document.panels import Lines, Point
@@ -118,9 +119,9 @@ def flush_rate(comparison: Comparison) -> Iterator[Block]:
     yield from exhibits.figure(comparison, "", caption, *panels)
     rows = []
     for group, line in timelines(comparison).items():
-        columns = zip(*map(_figures, repeats_of(comparison, line)), strict=True)
+        minutes, *columns = zip(*map(_figures, repeats_of(comparison, line)), strict=True)
         rows.append(
-            (group, *(number(known_mean(column)) for column in columns), paper.FLUSHES.get(group, ""))
+            (group, number(known_mean(minutes)), *map(_over_boots, columns), paper.FLUSHES.get(group, ""))
         )
     rates = ("Flushes a minute, idle", "Whole load", "Warm")
     header = ("Group", "Minutes", "Processes a minute", *rates, "Flushes a process", "The paper's flushes")
@@ -130,6 +131,12 @@ def flush_rate(comparison: Comparison) -> Iterator[Block]:
         "Warm is after the first whole browser round since the cache came on. Flushes a process are over the "
         f"whole load. The paper's load made {paper.PROCESSES_PER_MINUTE} processes a minute."
     )
+
+
+def _over_boots(values: Iterable[float | None]) -> Numeric:
+    """The mean, with its margin if there were several boots."""
+    known = [value for value in values if value is not None]
+    return mean_text(summarise(known)) if len(known) > 1 else number(known_mean(known))
 
 
 def _figures(line: Timeline) -> tuple[float | None, ...]:

@@ -268,7 +268,7 @@ def test_compare_and_report_give_one_rate(compare, tmp_path):
     }
     assert main(["bench", "report", str(writer.path)]) == 0
     report = (writer.path / "report.md").read_text()
-    assert "| baseline | 0.2000 | - | 0 | 1,800 |" in report
+    assert "| baseline | 0.2000 | - | 0 | 1,800 ± 7,624 |" in report
     assert "| pre | 0.2000 | - | 0 | 120 |" in report
 
 

@@ -287,6 +287,18 @@ def test_another_group_is_not_called_the_whole_series():
     assert blocks(steps, Table)[0].header[3] == "Here: ratio"
 
 
+def test_the_flush_rate_of_several_boots_has_an_interval():
+    def boot(group, factor, repeat):
+        plain = flush_rate(group)
+        samples = (replace(s, value=s.value * factor) if s.metric == "flushes" else s for s in plain.samples)
+        return step("flush-rate", group, samples, repeat=repeat)
+
+    steps = [boot("baseline", factor, n) for n, factor in enumerate((0.9, 1, 1.1))] + [boot("off", 1, 0)]
+    (table,) = (each for each in blocks(steps, Table) if "Warm" in each.header)
+    warm = {row[0]: row[table.header.index("Warm")] for row in table.rows}
+    assert warm == {"baseline": "9,000 ± 2,236", "off": "9,000"}
+
+
 def test_a_commands_chart_is_shown_once():
     assert list(figures([command("baseline", 1000), command("patched", 10)])) == ["headline"]
 
