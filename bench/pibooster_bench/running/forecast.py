@@ -22,8 +22,8 @@ class Cost(NamedTuple):
 
 _Sizes = Mapping[str, int]
 
-#: One round of each suite, from its settings. The work is fitted to the runs in results/, and scaled for
-#: the suites that have none there.
+#: One round of each suite, from its settings. The work is fitted to the runs recorded for 0.2.0, and
+#: scaled for the suites that have none there.
 _ROUNDS: dict[str, Callable[[_Sizes], Cost]] = {
     "flush-rate": lambda n: Cost(n["seconds"] * (1 + 1 / n["samples"]), 5),
     "switch": lambda n: Cost(n["before"] + n["after"], 2),

@@ -2,7 +2,6 @@
 """The estimate of a run's length fits the recorded runs, follows the settings, and learns the pace."""
 
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 
@@ -14,6 +13,7 @@ from pibooster_bench.running.forecast import Forecast
 from pibooster_bench.running.plan import Plan, Selection, make_plan
 from pibooster_bench.suites.catalog import CATALOG
 
+from tests.unit.bench import old_runs
 from tests.unit.bench.fake_bench import Clock
 
 
@@ -31,15 +31,18 @@ def fresh(plan, lab=True):
     return Forecast(plan, CATALOG, lambda _: False, lab=lab)
 
 
-@pytest.mark.parametrize("folder", find_runs(Path(__file__).parents[4] / "results"), ids=lambda p: p.name)
-def test_a_recorded_run_took_between_half_and_twice_its_estimate(folder):
-    run = load_run(folder)
-    took = datetime.fromisoformat(run.steps[-1].finished) - datetime.fromisoformat(run.created)
-    if run.profile == "main":
-        estimate = forecast.side_by_side_seconds(2, 3)
-    else:
-        estimate = fresh(Plan(tuple(step.key for step in run.steps), run.plan["settings"])).seconds
-    assert 0.5 < took.total_seconds() / estimate < 2
+def test_each_run_of_0_2_0_took_between_half_and_twice_its_estimate(tmp_path):
+    """Those ran without a break. A resumed run's times include its pauses."""
+    paces = {}
+    for run in map(load_run, find_runs(old_runs.of_release("0.2.0", tmp_path))):
+        took = datetime.fromisoformat(run.steps[-1].finished) - datetime.fromisoformat(run.created)
+        if run.profile == "main":
+            paces[run.name] = took.total_seconds() / forecast.side_by_side_seconds(2, 3)
+        elif run.profile != "measure":
+            plan = Plan(tuple(step.key for step in run.steps), run.plan["settings"])
+            paces[run.name] = took.total_seconds() / fresh(plan).seconds
+    assert len(paces) == 12
+    assert {name: pace for name, pace in paces.items() if not 0.5 < pace < 2} == {}
 
 
 @pytest.mark.parametrize("profile", ["quick", "paper"])
