@@ -82,7 +82,8 @@ def _repacked(linux: LinuxBuild, release: str, path: Path) -> LinuxBuild:
 
 def first_kernel_release() -> str:
     """Of the same length as the lab's."""
-    return re.sub(r"(?<=^\d\.\d\d\.)\d+", lambda n: "0" * len(n[0]), build.linux("patched").kernel_release)
+    major, minor, rest = build.linux("patched").kernel_release.split(".", 2)
+    return ".".join((major, minor, re.sub(r"\d", "0", rest)))
 
 
 def current(out: Path, xen_release: str) -> None:
