@@ -75,8 +75,8 @@ def linux_release(chosen: str | None = None, tree: Path | None = None) -> str:
     if release := chosen or os.environ.get(LINUX_RELEASE_VARIABLE):
         releases.linux_suites(release)  # Refuses one that has no series.
         return release
-    if (own := user_tree("linux", tree)) and (release := identify(own)[1]) in releases.LINUX_SUITES:
-        return release
+    if (own := user_tree("linux", tree)) and (found := identify(own)[1]) in releases.LINUX_SUITES:
+        return found
     return releases.DEFAULT_LINUX
 
 
