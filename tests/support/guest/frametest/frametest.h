@@ -2,9 +2,18 @@
 #ifndef FRAMETEST_H
 #define FRAMETEST_H
 
+#include <linux/hrtimer.h>
 #include <linux/mm.h>
 #include <linux/types.h>
+#include <linux/version.h>
 #include <xen/page.h>
+
+#if LINUX_VERSION_MAJOR < 7
+#define hrtimer_setup(timer, fn, clock, mode) \
+	({ hrtimer_init(timer, clock, mode); (timer)->function = (fn); })
+#define hrtimer_setup_on_stack(timer, fn, clock, mode) \
+	({ hrtimer_init_on_stack(timer, clock, mode); (timer)->function = (fn); })
+#endif
 
 #define FT_MAX_WORDS 256
 #define FT_NR_VCPUS 2

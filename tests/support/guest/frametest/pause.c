@@ -67,8 +67,7 @@ void ft_watch_for_pause(unsigned int number, unsigned int entries)
 	paused_at = 0;
 
 	migrate_disable();
-	hrtimer_init(&timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED_HARD);
-	timer.function = look;
+	hrtimer_setup(&timer, look, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED_HARD);
 	if (nr_targets)
 		hrtimer_start(&timer, LOOK_PERIOD, HRTIMER_MODE_REL_PINNED_HARD);
 }

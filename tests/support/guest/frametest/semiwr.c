@@ -134,9 +134,8 @@ int ft_cmd_preempted(struct ft_call *call)
 		return err;
 	probe.batch.frames = (unsigned long)list.frames;
 
-	hrtimer_init_on_stack(&probe.timer, CLOCK_MONOTONIC,
-			      HRTIMER_MODE_REL_PINNED_HARD);
-	probe.timer.function = look_at_batch;
+	hrtimer_setup_on_stack(&probe.timer, look_at_batch, CLOCK_MONOTONIC,
+			       HRTIMER_MODE_REL_PINNED_HARD);
 
 	preempt_disable();
 	hrtimer_start(&probe.timer, PROBE_PERIOD, HRTIMER_MODE_REL_PINNED_HARD);
