@@ -102,7 +102,7 @@ class Builder(abc.ABC):
         """Configure and build `tree`. Return the files to publish, by their published names."""
 
     def lab_patches(self, source: sources.Source) -> list[Patch]:
-        """What this source needs only in order to run under QEMU. Every variant gets it."""
+        """What this variant needs, beyond its parts of the series, to run in the lab at all."""
         return []
 
     def make(self, verb: str, source: sources.Source, folder: Path, *arguments: str) -> None:

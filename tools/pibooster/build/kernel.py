@@ -10,15 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from pibooster.build import files, kconfig, releases, series, sources
+from pibooster.build import files, kconfig, parts, releases, series, sources
 from pibooster.build.builder import Builder, make_command, make_environment, missing_fixes, toolchain
+from pibooster.build.series import Patch
 from pibooster.build.sources import Source
 from pibooster.build.steps import capture
-from pibooster.paths import PACKAGE_DIR
+from pibooster.paths import PACKAGE_DIR, series_dir
 
 LAB_CONFIG = PACKAGE_DIR / "lab" / "configs" / "lab.config"
 #: The options that the series adds: on in every patched kernel, and unknown to a stock one.
 SERIES_OPTIONS = {"CONFIG_XEN_PV_PTCACHE": "y"}
+#: Without this correction, a Linux 7.3 guest with a PCI device sometimes doesn't boot.
+_STOCK_NEEDS = "xen/xenbus: don't take a frontend's own progress for a state reset"
 _ENVIRONMENT = {
     "KBUILD_BUILD_TIMESTAMP": releases.BUILD_DATE,
     "KBUILD_BUILD_USER": "pibooster",
@@ -93,6 +96,12 @@ class LinuxBuilder(Builder):
             return _ENVIRONMENT
         inputs = (source.key, toolchain(), series.patch_hash(self._patches()), kconfig.render(self.options()))
         return _ENVIRONMENT | {"LOCALVERSION": f"-{files.digest(*inputs)[:8]}"}
+
+    def lab_patches(self, source: Source) -> list[Patch]:
+        if self.variant != "stock":
+            return []
+        fixes = parts.patches_of(parts.read(series_dir(self.project, self.release), ("fixes",)))
+        return [patch for patch in fixes if patch.subject == _STOCK_NEEDS]
 
     def gib_needed(self) -> float:
         # A distribution's configuration has thousands of modules.
