@@ -23,6 +23,14 @@ DISK_BYTES = 5 << 20
 #: with nothing to wait for, before they are resumed, tries to stop its timer again, and warns once.
 #: tests/cache/test_suspend_warning.py shows it on stock.
 SUSPEND_WARNING = r"WARNING: .*kernel/time/clockevents\.c:\d+ (?:at )?clockevents_switch_state"
+#: Memory can be compact already, so leave holes in 8 MiB of it first.
+_COMPACT = """
+import mmap, pathlib
+memory = mmap.mmap(-1, 8 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+for offset in range(0, len(memory), 2 * mmap.PAGESIZE):
+    memory.madvise(mmap.MADV_DONTNEED, offset, mmap.PAGESIZE)
+pathlib.Path("/proc/sys/vm/compact_memory").write_text("1")
+"""
 
 
 def toggle(domain: Subject, times: int) -> None:
@@ -76,7 +84,7 @@ def exceed_memcg_limit(domain: Subject) -> None:
 def compact(domain: Subject) -> int:
     """Compact all memory, and return the number of pages that moved."""
     moved = domain.table("/proc/vmstat")["pgmigrate_success"]
-    domain.write("/proc/sys/vm/compact_memory", 1)
+    domain.target.run(["python3", "-c", _COMPACT])
     return domain.table("/proc/vmstat")["pgmigrate_success"] - moved
 
 

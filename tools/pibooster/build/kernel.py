@@ -21,7 +21,7 @@ LAB_CONFIG = PACKAGE_DIR / "lab" / "configs" / "lab.config"
 #: The options that the series adds: on in every patched kernel, and unknown to a stock one.
 SERIES_OPTIONS = {"CONFIG_XEN_PV_PTCACHE": "y"}
 #: Without this correction, a Linux 7.3 guest with a PCI device sometimes doesn't boot.
-_STOCK_NEEDS = "xen/xenbus: don't take a frontend's own progress for a state reset"
+_STOCK_NEEDS = "xen/xenbus: don't take pcifront's probe for a state reset"
 _ENVIRONMENT = {
     "KBUILD_BUILD_TIMESTAMP": releases.BUILD_DATE,
     "KBUILD_BUILD_USER": "pibooster",
