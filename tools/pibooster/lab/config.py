@@ -127,7 +127,11 @@ class LabConfig:
 
     @property
     def parallel(self) -> bool:
-        """Whether CPUs run at the same time. The first is then unfit for PVH and HVM: see docs/lab.md."""
+        """Whether CPUs run at the same time. The first is then unfit for PVH and HVM.
+
+        When any of QEMU's CPUs restores the FPU, cpu_clear_ignne() rewrites a word of the first one's flags
+        without a lock. That word also says whether nested paging is on, so a domain there triple-faults.
+        """
         return self.cpus > 1 and not self.icount
 
     @property

@@ -54,7 +54,8 @@ def xen_command_line(config: LabConfig) -> str:
     words += ["dom0-iommu=strict"] if config.dom0_iommu == "strict" else []
     # On a busy host, credit2 can leave a runnable vCPU waiting for ever beside an idle CPU.
     words += ["sched=credit"] if config.cpus > 1 else []
-    # With QEMU's AMD-Vi remapping its interrupts, a NIC can fall silent: see docs/lab.md.
+    # With QEMU's AMD-Vi remapping its interrupts, a NIC can fall silent. The likely cause is that Xen then
+    # ends each interrupt by making the line edge-triggered for a moment, and QEMU drops one raised meanwhile.
     words += ["iommu=no-intremap"] if config.iommu == "amd" and config.cpus > 1 else []
     words += () if config.mitigations else _NO_XEN_MITIGATIONS
     # With lazy switching, vCPUs get each other's vector registers under QEMU, on stock Xen too.
