@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-# A libvirt machine with an emulated IOMMU that boots PiBooster's Dom0. See docs/install.md.
+# A libvirt machine with an emulated IOMMU that boots PiBooster's Dom0. See docs/guide/install.md.
 #
 #   ./build.sh deb --allow-missing-fixes
 #   vagrant up && vagrant ssh -c 'sudo pibooster doctor'
@@ -39,7 +39,7 @@ Vagrant.configure("2") do |config|
   config.trigger.before [:up, :provision] do |trigger|
     trigger.name = "Looking for the packages"
     trigger.ruby do
-      abort "#{packages} has no packages; see docs/install.md" if Dir.glob("*.deb", base: packages).empty?
+      abort "#{packages} has no packages; see docs/guide/install.md" if Dir.glob("*.deb", base: packages).empty?
     end
   end
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""PiBooster's tests. docs/testing.md says what is where."""
+"""PiBooster's tests. docs/dev/testing.md says what is where."""
 
 import pkgutil
 

@@ -26,7 +26,7 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
-MANUAL = Path(__file__).parents[2] / "docs" / "install.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "guide" / "install.md"
 OUR_SECTION = re.compile(r"\n### BEGIN (/etc/grub.d/90_pibooster) ###\n(.*)### END \1 ###\n", re.DOTALL)
 BENCH = "pibooster bench run --suite flush-rate --duration 4 --set flush-rate.samples=2"
 #: Process 1 of the guest. It reads its root through the passed-through device.

@@ -167,7 +167,7 @@ class TestInputs:
                 )
             ),
             *((f"tests/dma/{name}", "dma") for name in ("test_a.py", "helper.py", "patches/a.patch")),
-            ("docs/install.md", "installing"),
+            ("docs/guide/install.md", "installing"),
             ("README.md", "installing"),
             *((file, "") for file in ("tests/dma/test_b.py", "tests/cache/a.py", "tools/__pycache__/a.pyc")),
         ],

@@ -2,7 +2,7 @@
 """From the plugin's instruction counts to functions, entries into Xen and TLB flushes.
 
 Everything follows from how often each instruction ran, so it holds for stock
-binaries too. docs/profiling.md defines each figure.
+binaries too. docs/guide/profiling.md defines each figure.
 """
 
 from __future__ import annotations

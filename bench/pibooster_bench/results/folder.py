@@ -3,7 +3,7 @@
 
 A run is `run.json`, written once, and `steps.jsonl`, which only grows. Each line of the latter
 is one finished step with its set-up and all its samples, so a crash can tear only the last line
-and a step is either wholly there or wholly absent. docs/result-format.md is the specification.
+and a step is either wholly there or wholly absent. docs/guide/result-format.md is the specification.
 """
 
 from __future__ import annotations

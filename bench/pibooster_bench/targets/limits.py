@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A file of limits. docs/benchmarks.md is the specification."""
+"""A file of limits. docs/guide/benchmarks.md is the specification."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ _VERDICTS = {
 _CAUTION = """\
 Applying proves little: a hunk can fit where the code around it has come to mean something else, and the
 assumptions were checked only by looking for names. Nothing was built. Read upstream's changes under each
-patch, and run the tests: see "Port to another release" in docs/patches.md."""
+patch, and run the tests: see "Port to another release" in docs/dev/patches.md."""
 
 
 @dataclass(frozen=True)
