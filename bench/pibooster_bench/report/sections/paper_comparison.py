@@ -191,7 +191,7 @@ def _suite_lines(data: Data, suite: str) -> Iterator[Line]:
 
 
 def _cache_alone(row: Row, comparison: Comparison) -> Ratio | None:
-    """The group `cache` won't do: it has a fast path that can't be switched off."""
+    """The group `cache` won't do: it has two fast paths that can't be switched off."""
     means, group = row.summaries, subject(comparison)
     off = next((each for each in (Group.OFF, Group.FASTPATHS) if each in means), None)
     if off is None or group is None or group not in PIBOOSTER or not {group, Group.BASELINE} <= means.keys():
