@@ -48,8 +48,9 @@ class LinuxBuild:
 
 def lab_options(release: str, *fragments: Path) -> dict[str, str]:
     """The lab's configuration with these fragments, in the terms of a release."""
-    renamed = kconfig.CONFIGS / f"linux-{release}.config"
-    return kconfig.read(LAB_CONFIG, *fragments, *[renamed] * renamed.exists())
+    names = ["linux.config", *(fragment.name for fragment in fragments)]
+    own = [kconfig.CONFIGS / name.replace("linux", f"linux-{release}", 1) for name in names]
+    return kconfig.read(LAB_CONFIG, *fragments, *filter(Path.exists, own))
 
 
 class LinuxBuilder(Builder):
