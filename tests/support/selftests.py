@@ -36,7 +36,7 @@ class Selftest:
         program = cache_dir() / "selftests" / f"{self.suite}-{self.name}-{key}"
         if not program.exists():
             program.parent.mkdir(parents=True, exist_ok=True)
-            (program.parent / "local_config.h").touch()  # says that optional libraries are absent
+            (program.parent / _LOCAL_CONFIG).touch()  # says that optional libraries are absent
             partial = program.with_suffix(".partial")
             includes = [f"-I{program.parent}", f"-I{linux.tree}", f"-isystem{linux.tree}/tools/include/uapi"]
             includes.append(f"-I{folder.parent}")
@@ -50,6 +50,7 @@ class Selftest:
 
 _RELEASE = linux_release()
 _HUGE_PAGE_HELPERS = {"6.12": "thp_settings.c", "7.3": "hugepage_settings.c"}[_RELEASE]
+_LOCAL_CONFIG = {"6.12": "local_config.h", "7.3": "local_config.h_gen"}[_RELEASE]
 
 
 def _mm(name: str, *args: str, sources: tuple[str, ...] = (), flags: tuple[str, ...] = ()) -> Selftest:
