@@ -128,17 +128,18 @@ class TestPatchedDom0:
 
     @slow
     def test_each_disk_switch_brings_flushes_back(self, lab: Lab, guest: Domain) -> None:
-        """A MiB is eight requests. Blkback also balloons pages out as its pool grows."""
+        """A MiB is eight requests. A wait is for up to four flushes, as the guest's frames lie."""
 
-        def unmap_flushes_a_mib() -> float:
-            before = lab.dom0.counters()["xen.total.cause-grant"]
+        def waits_a_mib() -> float:
+            transfer(guest, "write")  # blkback balloons pages out as its pool grows
+            before = lab.dom0.counters()["xen.total.flush-waits"]
             transfer(guest, "write")
-            return (lab.dom0.counters()["xen.total.cause-grant"] - before) / MIB
+            return (lab.dom0.counters()["xen.total.flush-waits"] - before) / MIB
 
         with tuned(lab.dom0, copy_data=0):
-            assert 8 <= unmap_flushes_a_mib() < 12
+            assert 8 <= waits_a_mib() < 12
             with tuned(lab.dom0, copy_descriptors=0):
-                assert unmap_flushes_a_mib() >= 16
+                assert waits_a_mib() >= 16
 
     @pytest.mark.parametrize("limit", [1024, pytest.param(40, marks=slow)])
     def test_the_disk_holds_what_the_guest_wrote(self, lab: Lab, guest: Domain, limit: int) -> None:
@@ -173,7 +174,8 @@ def test_a_relaxed_dom0_maps_as_before(boot) -> None:
     traffic.serve(traffic.install(lab.dom0))
     guest = start_guest(lab)
     traffic.send(guest, DOM0_ADDRESS, 1)
-    assert netback_count(lab.dom0, guest, "tx_copy_sent") == 0 < netback_count(lab, guest, "tx_zerocopy_sent")
+    assert netback_count(lab.dom0, guest, "tx_copy_sent") == 0
+    assert netback_count(lab.dom0, guest, "tx_zerocopy_sent") > 0
 
 
 @slow
