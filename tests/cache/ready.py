@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -72,6 +73,7 @@ def they_count_as_available(domain: Subject) -> None:
     """MemAvailable takes in at least half of what is reclaimable and no slab. Only we have such pages."""
     for _ in range(ATTEMPTS):
         fill(domain)
+        time.sleep(1)  # its own tables come back after a grace period, which mustn't end between the readings
         domain.write("/proc/sys/vm/stat_refresh", 1)
         memory, ready = domain.table("/proc/meminfo"), domain.cache("ready_pages")
         held = domain.cache("cached_pages") if domain.cache("enabled") else ready
