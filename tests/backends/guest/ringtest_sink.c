@@ -11,6 +11,7 @@
 #include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
+#include <linux/filter.h>
 #include <linux/if_packet.h>
 #include <net/ethernet.h>
 #include <net/if.h>
@@ -41,12 +42,21 @@ int main(int argc, char **argv)
 {
 	struct sockaddr_ll link = { .sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_ALL) };
 	int fd = socket(AF_PACKET, SOCK_RAW, 0), room = 64 << 20;
+	int last = socket(AF_PACKET, SOCK_RAW, 0);
+	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+	struct sock_fprog filter = { .len = 1, .filter = &drop };
 
 	if (argc != 3)
 		errx(2, "usage: ringtest_sink INTERFACE FILE");
 
 	link.sll_ifindex = if_nametoindex(argv[1]);
-	if (fd < 0 || !link.sll_ifindex ||
+	/*
+	 * Linux 7 hands a frame to its last taker as it is, and netback would
+	 * answer only once it was read. The socket that binds first is that taker.
+	 */
+	if (fd < 0 || last < 0 || !link.sll_ifindex ||
+	    setsockopt(last, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) ||
+	    bind(last, (struct sockaddr *)&link, sizeof(link)) ||
 	    setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &room, sizeof(room)) ||
 	    bind(fd, (struct sockaddr *)&link, sizeof(link)))
 		err(1, "cannot listen on %s", argv[1]);
