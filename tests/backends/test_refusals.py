@@ -26,7 +26,7 @@ from tests.backends.ringtest_scripts import (
 )
 from tests.backends.ringtest_vif import Packet, Vif
 from tests.backends.serving import tuned
-from tests.support.frametest import free_mib
+from tests.support.frametest import SYSFS, free_mib
 from tests.support.tracefs import TRACING, prepare_tracing
 from tests.support.waiting import wait_until
 
@@ -57,13 +57,14 @@ def start(boot, linux: str, **settings) -> Front:
 
 
 def driver_pages(lab: Lab) -> int:
-    """Return Dom0's pages that are in use but in none of the kernel's statistics, as the buffers are."""
+    """Return Dom0's pages that are in use, but not by programs, files, slabs or page tables."""
     lab.dom0.put("/proc/sys/vm/stat_refresh", b"1")
     text = lab.dom0.run(["cat", "/proc/meminfo", "/proc/zoneinfo"]).stdout
     kb = {name: int(value) for name, value in re.findall(r"^(\w+): +(\d+) kB", text, re.MULTILINE)}
-    known = "MemFree Active Inactive Unevictable SUnreclaim KReclaimable PageTables VmallocUsed"
+    known = "MemFree Active Inactive Unevictable Slab PageTables VmallocUsed"
     on_cpu_lists = sum(map(int, re.findall(r" count: +(\d+)", text)))
-    return (kb["MemTotal"] - sum(kb[name] for name in known.split())) * 1024 // PAGE - on_cpu_lists
+    cached = int(lab.dom0.get(f"{SYSFS}/cached_pages")) if lab.config.dom0_type == "pv" else 0
+    return (kb["MemTotal"] - sum(kb[name] for name in known.split())) * 1024 // PAGE - on_cpu_lists - cached
 
 
 def wait_for_pages(lab: Lab, before: int) -> None:

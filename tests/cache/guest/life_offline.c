@@ -108,7 +108,7 @@ static unsigned long pages_with(uint64_t flag)
 
 int main(int argc, char **argv)
 {
-	int state, size, enabled, in_use, lists_enabled, on_lists, error;
+	int state, size, enabled, in_use, lists_enabled, on_lists, barrier, error;
 	unsigned long tables, others, held;
 	uint64_t flag;
 	char path[64];
@@ -129,6 +129,7 @@ int main(int argc, char **argv)
 	in_use = must_open("/sys/kernel/mm/xen_ptcache/pte/in_use", O_RDONLY);
 	lists_enabled = must_open("/sys/module/xen_ptready/parameters/enabled", O_WRONLY);
 	on_lists = must_open("/sys/kernel/mm/xen_ptcache/ready_pages", O_RDONLY);
+	barrier = must_open("/sys/module/rcutree/parameters/do_rcu_barrier", O_WRONLY);
 	kpageflags = must_open("/proc/kpageflags", O_RDONLY);
 	flags = map_fresh(pages * sizeof(*flags), MAP_POPULATE);
 
@@ -158,6 +159,9 @@ int main(int argc, char **argv)
 	/* A removed table has a ready page's flag until it is freed. */
 	while (cached ? read_number(in_use) > others : pages_with(flag) > read_number(on_lists))
 		usleep(50000);
+	/* The page that lists the removed tables waits for RCU too, and would pin the block. */
+	if (!set_state(barrier, "1"))
+		err(2, "waiting for RCU");
 	held = pages_with(flag);
 
 	/* From the other CPU, so that this one's list must be drained too. */
