@@ -59,12 +59,15 @@ def start(boot, linux: str, **settings) -> Front:
 def driver_pages(lab: Lab) -> int:
     """Return Dom0's pages that are in use, but not by programs, files, slabs or page tables."""
     lab.dom0.put("/proc/sys/vm/stat_refresh", b"1")
-    text = lab.dom0.run(["cat", "/proc/meminfo", "/proc/zoneinfo"]).stdout
+    text = lab.dom0.run(["cat", "/proc/meminfo", "/proc/zoneinfo", "/proc/vmstat"]).stdout
     kb = {name: int(value) for name, value in re.findall(r"^(\w+): +(\d+) kB", text, re.MULTILINE)}
     known = "MemFree Active Inactive Unevictable Slab PageTables VmallocUsed"
     on_cpu_lists = sum(map(int, re.findall(r" count: +(\d+)", text)))
     cached = int(lab.dom0.get(f"{SYSFS}/cached_pages")) if lab.config.dom0_type == "pv" else 0
-    return (kb["MemTotal"] - sum(kb[name] for name in known.split())) * 1024 // PAGE - on_cpu_lists - cached
+    # The balloon hot-adds room for back ends: 64 bytes a page, and 8 each in the p2m and the direct map.
+    hot_added = int(re.findall(r"^nr_memmap_pages (\d+)", text, re.MULTILINE)[0]) * 80 // 64
+    others = on_cpu_lists + cached + hot_added
+    return (kb["MemTotal"] - sum(kb[name] for name in known.split())) * 1024 // PAGE - others
 
 
 def wait_for_pages(lab: Lab, before: int) -> None:
