@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Packages of the lab's kernel and Xen for the tests of installation, as made today and by release 0.1.0."""
+"""Packages of the lab's kernel and Xen for the tests of installation, as made today and by earlier releases."""
 
 import dataclasses
 import json
@@ -38,9 +38,6 @@ MODULE = {
     "dkms.conf": "PACKAGE_NAME=hello\nPACKAGE_VERSION=1\nBUILT_MODULE_NAME[0]=hello\n"
     "DEST_MODULE_LOCATION[0]=/updates\nAUTOINSTALL=yes\n",
 }
-#: 0.1.0. An upgrade from it has more to do than any other: its kernel must lose its fast paths.
-_FIRST_COMMIT = "dea7bce"
-#: Runs on the code of 0.1.0.
 _FIRST_PACKAGER = """
 import pickle, sys
 from pathlib import Path
@@ -57,6 +54,21 @@ others = hypervisor.package(xen, xen, release, version, stage), grub.package(ver
 for package in (image, headers, *others, tools.package(version, stage)):
     package.write(out)
 """
+_LAST_PACKAGER = """
+import pickle, sys
+from pibooster import cli
+from pibooster.packaging import deb, grub, hypervisor, kernel, tools
+
+xen, release, linux, _, module, stage, out = pickle.load(sys.stdin.buffer)
+source = deb.SourcePackage(stage)
+tools.add(source, cli.make_parser(*cli.COMMANDS))
+hypervisor.add(source, xen, xen, release)
+kernel.add(source, linux, "patched").add(f"usr/lib/modules/{linux.kernel_release}/kernel/hello.ko", module)
+grub.add(source)
+source.build(out)
+"""
+#: Each earlier release's commit, and a program that packs with its code.
+EARLIER = {"0.1.0": ("dea7bce", _FIRST_PACKAGER), "0.2.0": (last_release.COMMIT, _LAST_PACKAGER)}
 
 
 def _repacked(linux: LinuxBuild, release: str, path: Path) -> LinuxBuild:
@@ -80,7 +92,7 @@ def _repacked(linux: LinuxBuild, release: str, path: Path) -> LinuxBuild:
     return dataclasses.replace(linux, image=path, kernel_release=release)
 
 
-def first_kernel_release() -> str:
+def earlier_kernel_release() -> str:
     """Of the same length as the lab's."""
     major, minor, rest = build.linux("patched").kernel_release.split(".", 2)
     return ".".join((major, minor, re.sub(r"\d", "0", rest)))
@@ -100,17 +112,18 @@ def current(out: Path, xen_release: str) -> None:
         source.build(out)
 
 
-def first(out: Path, xen_release: str) -> None:
-    """Fill `out` with what the packaging code of 0.1.0 makes, its own command included.
+def earlier(version: str, out: Path, xen_release: str) -> None:
+    """Fill `out` with what the packaging code of `version` makes, its own command included.
 
     To be told from the current ones, the hypervisor is the stock one, and the kernel has another release
     and the module `hello`.
     """
-    linux, release = build.linux("patched"), first_kernel_release()
+    commit, packager = EARLIER[version]
+    linux, release = build.linux("patched"), earlier_kernel_release()
     xen: XenBuild = build.xen("stock", xen_release)
     out.mkdir(parents=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as folder:
-        scratch = last_release.unpack(Path(folder), _FIRST_COMMIT)
+        scratch = last_release.unpack(Path(folder), commit)
         for name, text in MODULE.items():
             files.write(scratch / "hello" / name, text)
         kernel_make(linux.tree, f"M={scratch / 'hello'}", "modules")
@@ -120,11 +133,12 @@ def first(out: Path, xen_release: str) -> None:
         inputs = (xen, xen_release, renamed, linux.kernel_release, module, scratch / "stage", out)
         path = os.pathsep.join(str(scratch / part) for part in ("tools", "tools/stress", "bench"))
         subprocess.run(
-            [sys.executable, "-c", _FIRST_PACKAGER],
+            [sys.executable, "-c", packager],
             input=pickle.dumps(inputs),
             env=os.environ | {"PYTHONPATH": path},
             check=True,
         )
+    assert all(f"_{version}+" in deb.name for deb in out.glob("*.deb"))
 
 
 def install(host: Host, folder: Path) -> str:

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A host that runs the packages of 0.1.0 can upgrade, and can still boot what it ran before.
+"""A host that runs the packages of an earlier release can upgrade, and can still boot what it ran before.
 
-The upgrade is made once. Each test that boots afterwards has its own copy of that disk.
+Each upgrade is made once. Each test that boots afterwards has its own copy of that disk.
 """
 
 from collections.abc import Iterator
@@ -15,13 +15,14 @@ from pibooster.target import Result
 
 from tests.installing import disk_image, host_packages
 from tests.installing.disk_image import boot
-from tests.installing.host_packages import INVENTORY, doctor, first_kernel_release, install
+from tests.installing.host_packages import EARLIER, INVENTORY, doctor, earlier_kernel_release, install
 
 pytestmark = pytest.mark.slow
 
 
 @dataclass
 class Upgrade:
+    version: str
     folder: Path
     inventory: set[str]
     running_kernel: str
@@ -29,9 +30,9 @@ class Upgrade:
     modprobe: Result
 
 
-def set_up(folder: Path, xen_release: str) -> Upgrade:
+def set_up(version: str, folder: Path, xen_release: str) -> Upgrade:
     disk_image.copy_to(folder, xen_release)
-    host_packages.first(folder / "first", xen_release)
+    host_packages.earlier(version, folder / "first", xen_release)
     host_packages.current(folder / "current", xen_release)
     with boot(folder, "install") as host:
         inventory = set(host.sh(INVENTORY).splitlines())
@@ -42,13 +43,14 @@ def set_up(folder: Path, xen_release: str) -> Upgrade:
             host.put(f"/var/tmp/current/{deb.name}", deb.read_bytes())
         (folder / "upgrade.log").write_text(host.sh("apt-get --yes install /var/tmp/current/*.deb"))
         kept = host.get("/etc/default/pibooster") == settings
-        return Upgrade(folder, inventory, kernel, kept, host.run(["modprobe", "hello"], check=False))
+        modprobe = host.run(["modprobe", "hello"], check=False)
+        return Upgrade(version, folder, inventory, kernel, kept, modprobe)
 
 
-@pytest.fixture(scope="module")
-def upgrade(tmp_path_factory: pytest.TempPathFactory, xen_release: str) -> Iterator[Upgrade]:
+@pytest.fixture(scope="module", params=EARLIER)
+def upgrade(request, tmp_path_factory: pytest.TempPathFactory, xen_release: str) -> Iterator[Upgrade]:
     folder = tmp_path_factory.mktemp("upgrade")
-    yield set_up(folder, xen_release)
+    yield set_up(request.param, folder, xen_release)
     (folder / "disk.img").unlink()
 
 
@@ -59,15 +61,16 @@ def folder(upgrade: Upgrade, tmp_path: Path) -> Iterator[Path]:
 
 
 def test_the_upgrade_asks_nothing_and_the_running_kernel_keeps_its_modules(upgrade):
-    assert upgrade.running_kernel == first_kernel_release()
+    assert upgrade.running_kernel == earlier_kernel_release()
     assert upgrade.kept_settings
     assert upgrade.modprobe.status == 0, upgrade.modprobe.tail()
 
 
-def test_the_previous_kernel_and_xen_boot_without_the_fast_paths(folder):
+def test_the_previous_kernel_and_xen_boot_and_only_that_of_0_1_0_loses_its_fast_paths(upgrade, folder):
     with boot(folder, "previous") as host:
         facts = doctor(host)["facts"]
-        assert (facts["platform"]["kernel"], facts["linux_fast_paths"]) == (first_kernel_release(), False)
+        assert facts["platform"]["kernel"] == earlier_kernel_release()
+        assert facts["linux_fast_paths"] == (upgrade.version != "0.1.0")
         assert (facts["xen"], host.sh("xl info cc_compile_by")) == ("stock", "pibooster\n")
         host.sh("modprobe hello")
 

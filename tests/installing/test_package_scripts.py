@@ -89,7 +89,7 @@ def test_an_upgrade_that_fails_keeps_the_previous_and_can_be_finished(chroot):
 
 
 def test_an_upgrade_from_the_first_release_keeps_its_kernel_and_the_settings(chroot, xen_release):
-    host_packages.first(chroot.root / "debs/first", xen_release)
+    host_packages.earlier("0.1.0", chroot.root / "debs/first", xen_release)
     chroot.sh("dpkg -i /debs/first/*; echo PIBOOSTER_DEFAULT=yes >>/etc/default/pibooster")
     boot, settings = chroot.root / "boot/pibooster", chroot.root / "etc/default/pibooster"
     before = {name: (boot / name).read_bytes() for name in ("xen.gz", "vmlinuz", "initrd.img")}
@@ -97,7 +97,7 @@ def test_an_upgrade_from_the_first_release_keeps_its_kernel_and_the_settings(chr
     assert before == {name: (boot / "previous" / name).read_bytes() for name in before}
     assert (boot / "previous/linux.options").read_text() == "xen_pv_fastpath=off\n"
     assert settings.read_text().endswith("PIBOOSTER_DEFAULT=yes\n")
-    chroot.sh(f"modprobe --dry-run --set-version {host_packages.first_kernel_release()} hello")
+    chroot.sh(f"modprobe --dry-run --set-version {host_packages.earlier_kernel_release()} hello")
     chroot.sh("pibooster --version")
 
 
