@@ -13,10 +13,14 @@ from pibooster.build import files, releases, sources
 from pibooster.build.builder import toolchain
 from pibooster.lab.emulator import emulator
 
-#: All three Python packages go into every guest.
-_FOR_ALL = ("xen-patches", "linux-patches", "tools", "bench", "pyproject.toml", "tests/support")
-#: The manual goes into the packages, and some tests read it or the stored results.
-_FOR_SUBJECT = {"installing": ("docs", "*.md", "LICENSE"), "unit": ("docs", "*.md", "results")}
+_FOR_ALL = ("xen-patches", "linux-patches", "tools", "pyproject.toml", "tests/support")
+#: The benchmarks go into every guest, but only these subjects run them. The user's guide goes into the
+#: packages, and some tests read the manual or the stored results.
+FOR_SUBJECT = {
+    "installing": ("bench", "docs/guide", "CHANGELOG.md", "LICENSE"),
+    "tools": ("bench",),
+    "unit": ("bench", "docs", "*.md", "results"),
+}
 
 
 class Inputs:
@@ -39,7 +43,7 @@ class Inputs:
 
     def _files(self, subject: str) -> Iterator[Path]:
         """Other subjects and other tests are left out: test_layout.py sees that no test imports them."""
-        for pattern in (*_FOR_ALL, *_FOR_SUBJECT.get(subject, ()), "tests/conftest.py", f"tests/{subject}"):
+        for pattern in (*_FOR_ALL, *FOR_SUBJECT.get(subject, ()), "tests/conftest.py", f"tests/{subject}"):
             for top in self._checkout.glob(pattern):
                 for path in (top, *top.rglob("*")):
                     if path.is_file() and path.parent.name != "__pycache__" and not path.match("test_*.py"):

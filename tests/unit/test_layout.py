@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.inputs import FOR_SUBJECT
+
 TESTS = Path(__file__).parents[1]
 MOST_FILES = 20
 
@@ -33,6 +35,8 @@ def faults(top):
                     yield f"{name} imports a test"
                 elif module[0] == "tests" and module[1:2] not in (["support"], [name.parts[0]]):
                     yield f"{name} imports from another subject; move that to support"
+                elif module[0] == "pibooster_bench" and "bench" not in FOR_SUBJECT.get(name.parts[0], ()):
+                    yield f"{name} imports the benchmarks; add them to its subject's inputs"
         if path.match("test_*.py") and (path.parent == top or name.parts[0] == "support"):
             yield f"{name} belongs to no subject"
         if path.match("test_*.py"):
@@ -57,6 +61,7 @@ def test_the_layout_is_kept():
         ({"dma/a.py": "from . import test_b"}, "imports a test"),
         ({"dma/a.py": "from ..cache import b"}, "another subject"),
         ({"support/a.py": "from tests.cache.b import c"}, "another subject"),
+        ({"dma/a.py": "import pibooster_bench.results"}, "subject's inputs"),
         ({"test_a.py": ""}, "no subject"),
         ({"dma/test_a_controls.py": '"""The controls in sysfs."""'}, "only they"),
         ({"dma/test_a.py": '"""Negative controls: ..."""'}, "only they"),

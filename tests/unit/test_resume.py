@@ -163,12 +163,12 @@ class TestInputs:
                 (file, "dma installing series")
                 for file in (
                     *("xen-patches/4.17/1.patch", "linux-patches/6.12/series", "tools/a/lab.config"),
-                    *("bench/a.py", "pyproject.toml", "tests/conftest.py", "tests/support/guest/a.c"),
+                    *("pyproject.toml", "tests/conftest.py", "tests/support/guest/a.c"),
                 )
             ),
             *((f"tests/dma/{name}", "dma") for name in ("test_a.py", "helper.py", "patches/a.patch")),
-            ("docs/guide/install.md", "installing"),
-            ("README.md", "installing"),
+            *((file, "installing") for file in ("bench/a.py", "docs/guide/install.md", "CHANGELOG.md")),
+            *((file, "") for file in ("README.md", "docs/results.md")),
             *((file, "") for file in ("tests/dma/test_b.py", "tests/cache/a.py", "tools/__pycache__/a.pyc")),
         ],
     )
