@@ -9,7 +9,7 @@ from pibooster import build
 from pibooster.lab import DomuConfig, Lab, guest_program
 
 from tests.fastpaths import distro
-from tests.fastpaths.programs import BRIEFLY, SOURCES, WORK, check, install
+from tests.fastpaths.programs import BRIEFLY, SOURCES, WORK, check, install, swap
 from tests.support.life import PATIENCE
 from tests.support.life_events import SUSPEND_WARNING
 from tests.support.selftests import DISTRO_SELFTESTS, Selftest, passed_cases
@@ -76,6 +76,21 @@ class TestDom0:
         program = guest_program(SOURCES / f"fastpath_{name}.c", "-m32", "-static", "-s", "-pthread", "-w")
         lab.dom0.put(f"{WORK}/small-{name}", program.read_bytes(), 0o755)
         check(lab.dom0, f"small-{command}")
+
+
+def test_fork_with_pages_that_a_device_holds(boot) -> None:
+    lab = start(boot)
+    lab.dom0.put("/tmp/test_hmm.ko", (build.linux("distro").tree / "lib/test_hmm.ko").read_bytes())
+    lab.dom0.run(["insmod", "/tmp/test_hmm.ko"])
+    check(lab.dom0, "queued exclusive 4")
+
+
+def test_fork_that_allocates_from_kfence(boot) -> None:
+    """A false report of a use after free would be in the log."""
+    lab = start(boot, "kfence.sample_interval=10")
+    lab.dom0.put("/sys/module/kfence/parameters/burst", b"1000000")
+    with swap(lab.dom0):
+        check(lab.dom0, "queued swapped 10")
 
 
 def test_the_programs_during_a_live_migration(boot) -> None:

@@ -1,0 +1,1 @@
+../../../support/guest/life.h
