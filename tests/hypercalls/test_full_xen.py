@@ -144,23 +144,29 @@ def test_page_tables_need_no_reserve(boot) -> None:
     full.domu.target.check_alive()
 
 
-def split_superpages(full: FullXen, mistake: int = 0) -> list[str]:
-    """Split Dom0's superpages, join them and split them again. Return Xen's answers."""
+def split_superpages(full: FullXen, ops: tuple[Op, ...], mistake: int = 0) -> list[str]:
+    """Marking splits Dom0's superpages, and unmarking joins them. Return Xen's answers."""
     guest = full.dom0_frames
     firsts = guest.superpages(16)
-    with guest.processes(8):  # so that the next command's tables are cached
+    # A Xen that can't split crashes Dom0 at its next new table, so make all that the calls will need.
+    # Each takes new vmalloc addresses for its list, until Linux starts again after 64 MiB.
+    for _ in range(200):
+        guest.batch(Op.UNMARK, [])
+    with guest.processes(8):
         pass
     full.wait_until_full()
     if mistake:
         set_xen_parameters(full.lab, {"mistake": mistake})
-    return [guest.batch(op, firsts).status for op in (Op.MARK, Op.UNMARK, Op.MARK)]
+    return [guest.batch(op, firsts).status for op in ops]
 
 
 def test_a_superpage_is_split_with_no_memory(boot) -> None:
-    assert split_superpages(start(boot, "dom0-grant-reserve=0")) == ["OK"] * 3
+    full = start(boot, "dom0-grant-reserve=0")
+    assert split_superpages(full, (Op.MARK, Op.UNMARK, Op.MARK)) == ["OK"] * 3
 
 
 def test_control_a_split_fails_without_the_tables_that_are_set_aside(boot, xen_release: str) -> None:
     full = start(boot, "dom0-grant-reserve=0", xen=xen_with_mistakes(xen_release))
-    full.lab.expect(r"d0: IOMMU unmapping .* failed|AMD-Vi: Error")
-    assert split_superpages(full, Mistake.SPLIT_ALLOCATES)[0] == "EIO"
+    # The failed mark is undone by a map, which needs the same split.
+    full.lab.expect(r"d0: IOMMU (un)?mapping .* failed: -12|AMD-Vi: Error")
+    assert split_superpages(full, (Op.MARK,), Mistake.SPLIT_ALLOCATES) == ["EIO"]
