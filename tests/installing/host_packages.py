@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Packages of the lab's kernel and Xen for the tests of installation, as made today and by earlier releases."""
+"""Packages of the lab's kernel and Xen for these tests, as made today and by earlier releases."""
 
 import dataclasses
 import json
