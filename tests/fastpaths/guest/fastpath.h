@@ -92,6 +92,20 @@ static inline int patterned_file(size_t pages)
 	return fd;
 }
 
+/* How many of @pages from @first on have @flag in /proc/self/pagemap? */
+static inline size_t count_pages(const void *first, size_t pages, uint64_t flag)
+{
+	int pagemap = open("/proc/self/pagemap", O_RDONLY);
+	uint64_t entries[pages];
+	size_t count = 0;
+
+	need(pread(pagemap, entries, sizeof(entries), (uintptr_t)first / PAGE * 8) == pages * 8);
+	close(pagemap);
+	for (size_t i = 0; i < pages; i++)
+		count += !!(entries[i] & flag);
+	return count;
+}
+
 static inline void run_on(int cpu)
 {
 	cpu_set_t set;

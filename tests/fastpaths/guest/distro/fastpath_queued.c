@@ -66,15 +66,8 @@ static void give_to_device(int device, void *area)
 
 static void swap_out(void *area)
 {
-	int pagemap = open("/proc/self/pagemap", O_RDONLY);
-	uint64_t entry;
-
-	need(pagemap >= 0);
 	need(!madvise(area, PAGES * PAGE, MADV_PAGEOUT));
-	need(pread(pagemap, &entry, sizeof(entry), (uintptr_t)area / PAGE * sizeof(entry)) > 0);
-	if (!(entry >> 62 & 1))
-		errx(2, "the page was not swapped out");
-	close(pagemap);
+	need(count_pages(area, 1, 1ULL << 62));	/* swapped */
 }
 
 int main(int argc, char **argv)

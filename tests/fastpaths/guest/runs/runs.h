@@ -103,20 +103,6 @@ static inline long faults(void)
 	return usage.ru_minflt;
 }
 
-/* How many of @pages from @first on have @flag in /proc/self/pagemap? */
-static inline size_t count_pages(const void *first, size_t pages, uint64_t flag)
-{
-	int pagemap = open("/proc/self/pagemap", O_RDONLY);
-	uint64_t entries[pages];
-	size_t count = 0;
-
-	need(pread(pagemap, entries, sizeof(entries), (uintptr_t)first / PAGE * 8) == pages * 8);
-	close(pagemap);
-	for (size_t i = 0; i < pages; i++)
-		count += !!(entries[i] & flag);
-	return count;
-}
-
 static inline void write_file(const char *path, const char *text)
 {
 	int fd = open(path, O_WRONLY);
