@@ -1,6 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0-only
-# Records all of results/ afresh, in about four hours on two cores that have nothing else to do.
+# usage: record.sh [NAME...]
+#
+# Records all of results/ afresh, in about four hours on two cores that have nothing else to do. With
+# names of runs or profiles, it records and replaces those alone.
 #
 # Stop it at any time, and run it again: it goes on where it was. The work collects in
 # build/record/VERSION, and replaces results/ only when all of it is there. After a change to the
@@ -18,6 +21,7 @@ steps() {
 	local cited='--dom0-iommu relaxed --top 30 exit exec spawn touch8 mprotect8 syscall'
 	local twins=({alloc,lmbench,appel-li,debian-cpu,netperf,fio,web,compile}-instructions)
 	cat <<END
+side_by_side main
 bench flush-baseline $firefox --group baseline --repeats 3
 bench flush-pre $firefox --group pre --repeats 3
 bench flush-off $firefox --group off
@@ -74,7 +78,22 @@ step() {
 		return 1
 	fi
 }
-export -f bench profile step
+export -f bench profile side_by_side step
+
+mapfile -t names < <(steps | cut -d' ' -f2)
+for name; do
+	[[ $name != *' '* && " ${names[*]} " == *" $name "* ]] || {
+		echo "record.sh: error: nothing is called '$name'; choose from: ${names[*]}" >&2
+		exit 2
+	}
+done
+(($# == 0)) || names=("$@")
+
+# Runs the chosen steps of the functions $2, $1 at a time.
+run_steps() {
+	steps | awk -v functions="^($2)\$" -v names=" ${names[*]} " '$1 ~ functions && index(names, " " $2 " ")' |
+		xargs --no-run-if-empty --max-procs="$1" --max-lines=1 bash -c 'step "$@"' step
+}
 
 version=$(pibooster --version)
 work=$(dirname "$results")/build/record/${version##* }
@@ -85,13 +104,17 @@ echo "==> Recording in $work; logs/ there shows the progress" >&2
 # First, so that no compiler takes a core from a measurement.
 pibooster build --variant stock --variant counters --variant patched
 complete=true
-step side_by_side main || complete=false # it has two machines of its own
-steps | xargs --max-procs=2 --max-lines=1 bash -c 'step "$@"' step || complete=false
+run_steps 1 side_by_side || complete=false # it has two machines of its own
+run_steps 2 'bench|profile' || complete=false
 $complete || {
 	echo "record.sh: error: results/ is unchanged; run this again to retry what is missing" >&2
 	exit 1
 }
 
-rm -rf "$results"/{runs,profiles}
-cp -r runs profiles "$results"
+(($#)) || rm -rf "$results"/{runs,profiles}
+for name in "${names[@]}"; do
+	[[ -d runs/$name ]] && path=runs/$name || path=profiles/$name.txt
+	rm -rf "${results:?}/$path"
+	cp -r --parents "$path" "$results"
+done
 pibooster bench report "$results"

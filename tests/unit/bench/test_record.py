@@ -22,11 +22,11 @@ echo "$*" >>"$CALLS"
 """
 
 
-def record(top: Path, failing: str = "nothing") -> tuple[int, list[str]]:
+def record(top: Path, failing: str = "nothing", names: tuple[str, ...] = ()) -> tuple[int, list[str]]:
     """The exit status, and the commands that it ran."""
     files.write(top / "calls", "")
     env = {"PATH": f"{top}:{os.defpath}", "CALLS": str(top / "calls"), "FAILING": failing}
-    status = subprocess.run([top / "results/record.sh"], env=env).returncode
+    status = subprocess.run([top / "results/record.sh", *names], env=env).returncode
     return status, (top / "calls").read_text().splitlines()
 
 
@@ -70,3 +70,17 @@ def test_a_second_sitting_does_what_is_missing_and_only_then_replaces_the_result
     assert [" ".join(call.split()[:2]) for call in second[2:-1] if "--resume" not in call] == again
     assert {f"runs/{name}" for name in os.listdir(top / "results/runs")} == begun | {"runs/main"}
     assert sorted(os.listdir(top / "results/profiles")) == ["patched.txt", "stock.txt"]
+
+
+def test_names_record_and_replace_those_alone(top):
+    files.write(top / "results/runs/memcost/stale", "")
+    status, calls = record(top, names=("memcost", "stock"))
+    assert (status, len(calls[2:-1])) == (0, 2)
+    stored = {str(path.relative_to(top / "results")) for path in top.glob("results/*/**/*") if path.is_file()}
+    assert stored == {"runs/earlier/run.json", "runs/memcost/run.json", "profiles/stock.txt"}
+
+
+@pytest.mark.parametrize("name", ["memcosts", "flush", "", "main flush-baseline"])
+def test_an_unknown_name_is_refused_before_any_work(top, capfd, name):
+    assert record(top, names=("memcost", name)) == (2, [])
+    assert f"nothing is called '{name}'; choose from: main flush-baseline " in capfd.readouterr().err
