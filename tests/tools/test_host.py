@@ -4,6 +4,7 @@
 import gzip
 import json
 import re
+import signal
 from types import SimpleNamespace
 
 import pytest
@@ -15,9 +16,14 @@ from pibooster.lab import DomuConfig
 from pibooster.lab.config import DOM0_ADDRESS
 from pibooster.lab.logs import DMA_FAULT
 
+from tests.support import traffic
+
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups "
 TX_COPY = "/sys/module/xen_netback/parameters/tx_copy"
 PERSISTENT = "/sys/module/xen_blkback/parameters/feature_persistent"
+#: Stops the process named in /tmp/doctor once it is in system call 230, clock_nanosleep().
+STOP_ASLEEP = """until [ -s /tmp/doctor ]; do sleep 0.1; done; read pid </tmp/doctor
+    while read call rest </proc/$pid/syscall && [ $call != 230 ]; do sleep 0.1; done; kill -STOP $pid"""
 
 
 def report(target, command):
@@ -131,15 +137,18 @@ class TestPatchedStrictDom0:
         """With netback's copying switched off, Dom0 unmaps each page that the guest sends."""
         with lab.start_domu(DomuConfig(name="sender", pci=())) as domu:
             lab.dom0.put(TX_COPY, b"0\n")
-            sink = lab.dom0.start("socat -u TCP-LISTEN:5001 /dev/null")
-            # With pauses, or the traffic takes all of the lab's one CPU.
-            bursts = "while head -c 512K /dev/zero; do sleep 0.5; done"
-            source = domu.start(f"{bursts} | socat -u - TCP:{DOM0_ADDRESS}:5001,retry=100")
-            lab.dom0.run("until ss -Htn state established sport 5001 | grep -q .; do sleep 0.2; done")
+            sink = traffic.serve(traffic.install(lab.dom0))
+            traffic.install(domu).run("ethtool -K eth0 tso off")
+            start = lab.traced_flushes()
+            job = lab.dom0.start("echo $$ >/tmp/doctor; exec pibooster doctor --json")
+            # Its window is held open for a fixed amount of traffic, however slow the host is.
+            lab.dom0.run(STOP_ASLEEP)
             before = lab.traced_flushes()
-            doctor = report(lab.dom0, "doctor")
-            traced = lab.traced_flushes() - before
-            source.stop()
+            traffic.send(domu, DOM0_ADDRESS, 8)
+            inside = lab.traced_flushes() - before
+            job.signal(signal.SIGCONT)
+            doctor = json.loads(job.wait().stdout)
+            around = lab.traced_flushes() - start
             sink.stop()
             lab.dom0.put(TX_COPY, b"-1\n")
 
@@ -153,7 +162,7 @@ class TestPatchedStrictDom0:
             "Domain-0",
             "grant",
         )
-        assert 100 < measured["flushes"] <= traced
+        assert 100 < inside <= measured["flushes"] <= around
         assert 0 < measured["cpu_share"] < 1
         assert measured["emulated"]
         assert "tx_copy" in doctor["next_steps"][0]
