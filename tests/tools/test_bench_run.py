@@ -63,6 +63,18 @@ def test_a_suite_runs_at_its_smallest_size(tmp_path, xen_release, iommu, name):
 
 
 @pytest.mark.slow
+def test_a_tables_cost_includes_what_is_prepared_in_batches(tmp_path, xen_release):
+    """With Xen's part, most tables were cleared ahead of time. Without it, each is cleared as it is made."""
+    options = ["--on", "lab", "--xen-release", xen_release, "--suite", "alloc-instructions"]
+    assert main(["bench", "run", *options, "--group", "patched", "-o", str(tmp_path)]) == 0
+
+    (step,) = load_run(tmp_path).steps
+    costs = {sample.metric: sample.value for sample in step.samples}
+    for level in ("pud", "pmd", "pte"):
+        assert costs[f"{level}.alloc.with-xen"] > costs[f"{level}.alloc"]
+
+
+@pytest.mark.slow
 def test_a_pvh_dom0_saves_both_kinds_of_flush_and_instructions(tmp_path, xen_release):
     options = ["--on", "lab", "--xen-release", xen_release, "--iommu", "amd", "--dom0-type", "pvh"]
     options += ["--suite", "back-ends-instructions", "--group", "baseline,patched"]

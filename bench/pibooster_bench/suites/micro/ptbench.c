@@ -6,6 +6,9 @@
  * runs, and takes them down again. Xen hears nothing of an address space that
  * isn't pinned, so the first pass times Linux alone. The second pins it, and so
  * adds Xen's part: write protection, validation and any IOMMU work.
+ *
+ * One allocation may prepare the pages for many, and a median of single timings
+ * would leave that work out. So the result is the median of the means of blocks.
  */
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 
@@ -21,6 +24,8 @@
 #include <xen/xen.h>
 
 #define MAX_ITERATIONS	1000000
+/* The kernel's batch of ready pages: in a block, each level pays for one batch. */
+#define BLOCK		32
 
 enum phase {
 	PGD_ALLOC, PUD_ALLOC, PMD_ALLOC, PTE_ALLOC,
@@ -43,18 +48,20 @@ MODULE_PARM_DESC(functions, "Addresses of the unexported functions, in the order
 
 static unsigned int iterations = 1001;
 module_param(iterations, uint, 0);
-MODULE_PARM_DESC(iterations, "Timings of which the median is taken");
+MODULE_PARM_DESC(iterations, "Tables of each level to time; rounded up to whole blocks");
+
+static unsigned int blocks;
 
 static unsigned long nanoseconds[2 * CLOCK];
 module_param_array(nanoseconds, ulong, NULL, 0444);
-MODULE_PARM_DESC(nanoseconds, "The result: each phase's median, without and then with Xen's part");
+MODULE_PARM_DESC(nanoseconds, "The result: each phase's time, without and then with Xen's part");
 
-/* Store the time since the last lap. @times has one row for each phase. */
+/* Add the time since the last lap. @times has a row for each phase, and a column for each block. */
 static void lap(u64 *times, enum phase phase, u64 *last)
 {
 	u64 now = ktime_get_ns();
 
-	times[phase * iterations] = now - *last;
+	times[phase * blocks] += now - *last;
 	*last = now;
 }
 
@@ -125,18 +132,20 @@ static int compare_u64(const void *a, const void *b)
 
 static u64 median(u64 *times, enum phase phase)
 {
-	u64 *row = times + phase * iterations;
+	u64 *row = times + phase * blocks;
 
-	sort(row, iterations, sizeof(*row), compare_u64, NULL);
-	return row[iterations / 2];
+	sort(row, blocks, sizeof(*row), compare_u64, NULL);
+	return row[blocks / 2] / BLOCK;
 }
 
 static int one_pass(struct mm_struct *mm, bool pin, u64 *times, unsigned long *medians)
 {
 	u64 clock;
 
-	for (unsigned int i = 0; i < iterations; i++) {
-		int err = fatal_signal_pending(current) ? -EINTR : one_iteration(mm, pin, times + i);
+	memset(times, 0, NR_PHASES * blocks * sizeof(*times));
+	for (unsigned int i = 0; i < blocks * BLOCK; i++) {
+		u64 *column = times + i / BLOCK;
+		int err = fatal_signal_pending(current) ? -EINTR : one_iteration(mm, pin, column);
 
 		if (err)
 			return err;
@@ -179,7 +188,8 @@ static int __init ptbench_init(void)
 	if (!iterations || iterations > MAX_ITERATIONS || !functions_are_right())
 		return -EINVAL;
 
-	times = kvcalloc(NR_PHASES * iterations, sizeof(*times), GFP_KERNEL);
+	blocks = DIV_ROUND_UP(iterations, BLOCK);
+	times = kvcalloc(NR_PHASES * blocks, sizeof(*times), GFP_KERNEL);
 	if (!times)
 		return err;
 	mm = unexported(MM_ALLOC_FN, mm_alloc)();
