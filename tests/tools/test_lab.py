@@ -267,3 +267,15 @@ def test_domains_keep_their_vector_registers(boot, eager):
         domain.put("/tmp/registers", program.read_bytes(), 0o755)
     jobs = [domain.start(["/tmp/registers"]) for domain in domains * 2]
     assert all(job.wait(300).status == 0 for job in jobs) == eager
+
+
+@pytest.mark.slow
+def test_a_pvh_domain_gets_each_interrupt_once_however_often_qemu_pauses(boot):
+    """Without xen-exit-after-injection.patch, one comes again inside its own handler, and Linux hangs."""
+    lab = boot(**STOCK, iommu="amd", dom0_type="pvh", icount=True)
+    reading = lab.dom0.start(f"dd if={SCRATCH_DISK} of=/dev/null iflag=direct bs=4k count=5000")
+    for _ in range(5000):
+        if reading.running():
+            lab.qemu.execute("stop")
+            lab.qemu.execute("cont")
+    assert "5000+0 records out" in reading.wait(PATIENCE).stderr

@@ -11,7 +11,8 @@
  *
  * QEMU leaves a PVH guest whenever that reads CR2 or CR3, so for each of its
  * page faults, and Xen emulates the TSC for most domains, as QEMU's isn't
- * invariant. Hardware has neither exit, so Xen's work for them isn't counted.
+ * invariant. The lab's Xen adds an exit after each interrupt that it injects.
+ * Hardware has none of these exits, so Xen's work for them isn't counted.
  * Nor does QEMU tell Xen the length of the instruction that caused an exit, as
  * hardware does. A second argument, skip=HEX, is the address of the function
  * that then decodes it, which is left out with all that it calls.
@@ -147,20 +148,27 @@ static void decode(const struct qemu_plugin_insn *from, struct instruction *to)
 	qemu_plugin_insn_data(from, to->bytes, to->size);
 }
 
-static void watch_guest_instruction(struct qemu_plugin_insn *from)
+/* Zero for any other instruction. */
+static uint32_t marker_in(const struct instruction *insn)
 {
 	const size_t opcode_size = strlen(MARKER_OPCODE);
+	uint32_t marker = 0;
+
+	if (insn->size == opcode_size + sizeof(marker) && starts_with(insn, MARKER_OPCODE))
+		memcpy(&marker, insn->bytes + opcode_size, sizeof(marker));
+	return marker;
+}
+
+static void watch_guest_instruction(struct qemu_plugin_insn *from)
+{
 	struct instruction insn;
 	uint32_t marker;
 
 	decode(from, &insn);
 	if (exits_only_in_qemu(&insn))
 		qemu_plugin_register_vcpu_insn_exec_cb(from, on_false_exit, NO_REGISTERS, NULL);
-	if (insn.size != opcode_size + sizeof(marker) ||
-	    memcmp(insn.bytes, MARKER_OPCODE, opcode_size))
-		return;
 
-	memcpy(&marker, insn.bytes + opcode_size, sizeof(marker));
+	marker = marker_in(&insn);
 	if (marker >= MARKER_RESUME && marker <= MARKER_DUMP)
 		qemu_plugin_register_vcpu_insn_exec_cb(from, on_marker, NO_REGISTERS,
 						       (void *)(uintptr_t)marker);
@@ -193,6 +201,9 @@ static void on_translation(struct qemu_plugin_tb *tb, void *unused)
 		block->end = block->instructions[i].address + block->instructions[i].size;
 		if (!xen)
 			watch_guest_instruction(insn);
+		else if (marker_in(&block->instructions[i]) == MARKER_FALSE_EXIT)
+			qemu_plugin_register_vcpu_insn_exec_cb(insn, on_false_exit, NO_REGISTERS,
+							       NULL);
 	}
 	qemu_plugin_register_vcpu_tb_exec_cb(tb, xen ? on_xen_block : on_linux_block,
 					     NO_REGISTERS, block);

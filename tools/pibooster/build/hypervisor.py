@@ -56,8 +56,11 @@ class XenBuilder(Builder):
 
     def lab_patches(self, source: Source) -> list[Patch]:
         svm = files.read_if_present(source.path / "xen/arch/x86/hvm/svm/svm.c")
-        lacks_it = svm and "vmcb_get_cr2" not in svm
-        return [Patch.read(kconfig.CONFIGS / "xen-read-cr2.patch")] if lacks_it else []
+        wanted = {
+            "xen-read-cr2.patch": "vmcb_get_cr2" not in svm,
+            "xen-exit-after-injection.patch": "regs->rflags | X86_EFLAGS_MBS;\n}" in svm,
+        }
+        return [Patch.read(kconfig.CONFIGS / name) for name, applies in wanted.items() if svm and applies]
 
     def gib_needed(self) -> float:
         return 0.3
@@ -84,7 +87,7 @@ def xen(
 
     The variants are stock, counters and cache (that part of the series, with what it needs), patched, and
     debug (patched, with assertions). `extra_patches` go on top, for tests. `source` is a tree to use instead
-    of Debian's. Without `for_lab`, it lacks the patch that PVH and HVM domains need under QEMU.
+    of Debian's. Without `for_lab`, it lacks the patches that PVH and HVM domains need under QEMU.
     """
     releases.xen_suite(release)
     built = XenBuilder(variant, release, source).build(extra_patches, for_lab=for_lab)
