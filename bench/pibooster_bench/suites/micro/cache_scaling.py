@@ -20,7 +20,7 @@ from pibooster_bench.suite import Context, Platform, Setting, Suite
 from pibooster_bench.suites.profiled import Profiler
 
 _VCPUS = (1, 8, 32)
-#: With less, the cap leaves each of 32 CPUs a shorter list.
+#: The cap then leaves 8 CPUs full lists of 64 pages, and 32 CPUs lists of about 52.
 _GUEST_MB = 1024
 _RESTORED_MB = (512, 5120)
 #: What a restored guest has of that memory. Its memory map covers all of it.

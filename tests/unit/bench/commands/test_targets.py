@@ -56,7 +56,7 @@ def test_control_stock_misses_every_limit_that_stands_for_a_gain():
     comparisons = [compare(as_stock(each)) for each in found]
     limits = [limit for limit in read_limits(RELEASE) if limit.suite in {each.suite for each in found}]
     passed = [limit.metric for limit in limits if judge(limit, comparisons).status is not Status.MISSED]
-    assert passed == ["switch.instructions", "pipe.instructions", "syscall.instructions"]
+    assert passed == ["syscall.instructions"]
 
 
 def test_a_part_passes_only_when_it_is_asked_for(targets):
