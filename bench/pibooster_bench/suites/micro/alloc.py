@@ -54,7 +54,10 @@ SUITES = with_instruction_twin(
         _alloc,
         groups=(Group.BASELINE, Group.OFF, Group.PRE, Group.DYN),
         load=Load.BUSY,
-        settings={"iterations": Setting(352, 10_001, "tables of each level, timed in blocks of 32"), **ROUNDS},
+        settings={
+            "iterations": Setting(352, 10_001, "tables of each level, timed in blocks of 32"),
+            **ROUNDS,
+        },
         excludes=needs_xen,
     )
 )
