@@ -63,10 +63,10 @@ def test_a_domu_under_a_relaxed_dom0_gains_too(measure):
 
 
 def test_pvh_native_and_the_cache_are_further_sides(tmp_path, xen_release):
-    options = ["--on", "lab", "--xen-release", xen_release, "--repeats", "1", "--copy", "project", "--domu"]
-    assert (
-        main(["measure", *options, "--against", "pvh,native,cache", "-o", "run", "project/job.sh", "0"]) == 0
-    )
+    """The job only forks: each new program's CPUIDs would take PVH into Xen a ninth as often as PV."""
+    options = ["--on", "lab", "--xen-release", xen_release, "--repeats", "1", "--domu", "-o", "run"]
+    job = "for i in $(seq 200); do (:); done"
+    assert main(["measure", *options, "--against", "pvh,native,cache", "--", job]) == 0
     sides = {s.key.group: {x.metric: x.value for x in s.samples} for s in load_run(tmp_path / "run").steps}
     for side in sides.values():
         assert (
