@@ -7,12 +7,14 @@ from typing import Any
 
 import pytest
 
+from pibooster import build
 from pibooster.cli import main
 from pibooster.lab import LabConfig
 from pibooster_bench.profile import probe
 from pibooster_bench.profile.command import CountedCommand
 from pibooster_bench.profile.symbols import Symbols
 from pibooster_bench.profile.workloads import RANGE_OPERATIONS
+from pibooster_bench.suites.micro.cache_scaling import cache_functions
 
 #: The pages of the "dirty16" workload.
 PAGES = 4096
@@ -44,6 +46,14 @@ def test_a_fork_makes_no_more_hypercalls_or_emulated_writes_than_it_did(
     capsys: pytest.CaptureFixture[str], xen_release: str
 ) -> None:
     assert over_budget(capsys, f"--xen-release={xen_release}") == {}
+
+
+def test_the_caches_own_instructions_include_the_ready_lists() -> None:
+    names = cache_functions(build.linux("patched").vmlinux)
+    assert names >= {"xen_ptcache_lend", "xen_ptcache_hand_out", "xen_ptready_alloc", "arch_recycle_page"}
+    assert names >= {"take", "fill"}  # a static function of each file
+    # The profile knows functions by name, and fs/exec.c has a count() too.
+    assert not names & {"count", "xen_mc_flush", "reuse_recycled_page"}
 
 
 def new_table_flushes(capsys: pytest.CaptureFixture[str], *arguments: str) -> list[float]:

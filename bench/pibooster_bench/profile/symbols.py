@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import subprocess
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,13 +63,32 @@ def address_of(function: str, elf: Path) -> int:
     raise PiBoosterError(f"{elf} has no function {function}(); this count needs Xen 4.17 or 4.20")
 
 
-def _text_symbols(elf: Path) -> list[tuple[int, str]]:
+def functions_of(elf: Path, sources: Collection[str], prefixes: tuple[str, ...]) -> set[str]:
+    """The static functions of these source files, and the global ones with these prefixes.
+
+    The symbol table has each file's name before its static symbols, and no file for the global ones.
+    """
+    names, source = set(), None
+    for line in _nm(elf, "--debug-syms", "--no-sort").stdout.splitlines():
+        kind, _, name = line.partition(" ")[2].partition(" ")
+        if kind == "a":
+            source = name
+        elif (kind == "t" and source in sources) or (kind == "T" and name.startswith(prefixes)):
+            names.add(name.partition(".")[0])
+    return names
+
+
+def _nm(elf: Path, *options: str) -> subprocess.CompletedProcess[str]:
     try:
-        result = subprocess.run(
-            ["nm", "--defined-only", str(elf)], capture_output=True, text=True, check=False
+        return subprocess.run(
+            ["nm", "--defined-only", *options, str(elf)], capture_output=True, text=True, check=False
         )
     except FileNotFoundError:
         raise PiBoosterError("nm is missing: install the binutils package") from None
+
+
+def _text_symbols(elf: Path) -> list[tuple[int, str]]:
+    result = _nm(elf)
     symbols = [
         (int(fields[0], 16), fields[2])
         for fields in map(str.split, result.stdout.splitlines())

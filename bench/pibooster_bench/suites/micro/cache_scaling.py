@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from pibooster.build import LinuxBuild
 from pibooster.host import ptcache
 from pibooster.lab import Domain, DomuConfig, Lab, LabConfig
 from pibooster.target import Target
 from pibooster_bench.profile import probe
 from pibooster_bench.profile.counts import Counts
-from pibooster_bench.profile.symbols import Function
+from pibooster_bench.profile.symbols import Function, functions_of
 from pibooster_bench.profile.workloads import MEMLOAD
 from pibooster_bench.results import Group, Kind, Sample, StepKey
 from pibooster_bench.results.groups import GROUPS, Cache
@@ -27,11 +28,11 @@ _RESTORED_MB = (512, 5120)
 _POPULATED_MB = 256
 _TIMEOUT = 3600
 
-#: ptcache.c's allocating and freeing, wherever the compiler hasn't inlined it.
-_CACHE_FUNCTIONS = (
-    "xen_ptcache_alloc_table", "xen_ptcache_alloc", "take", "arch_recycle_page", "push", "pop", "move_cold",
-    "account_cached", "note_exchange", "raise_peak", "pooled_pages", "refill",
-)  # fmt: skip
+
+def cache_functions(vmlinux: Path) -> set[str]:
+    """The code of the cache and of its ready lists, whatever the compiler has inlined."""
+    prefixes = ("xen_ptcache_", "xen_ptready_", "arch_recycle_page")
+    return functions_of(vmlinux, ("ptcache.c", "ptready.c"), prefixes)
 
 
 def _with_room(config: LabConfig, directory: Path) -> LabConfig:
@@ -58,6 +59,8 @@ def _install(context: Context, domain: Domain) -> str:
 
 def _tables(context: Context, lab: Lab, vcpus: int) -> Iterator[Sample]:
     made = [f"{level}/{name}" for level in ptcache.LEVELS for name in ("hits", "misses")]
+    assert isinstance(lab.linux, LinuxBuild)
+    functions = cache_functions(lab.linux.vmlinux)
     with lab.start_domu(DomuConfig(vcpus=vcpus, memory_mb=_GUEST_MB, pci=())) as guest:
         command = [_install(context, guest), "tables", str(context.number("bursts"))]
         for _ in range(2):
@@ -67,7 +70,7 @@ def _tables(context: Context, lab: Lab, vcpus: int) -> Iterator[Sample]:
             counts = _counts(context)
             # The counts leave the warm-up out, which the files can't.
             counted = counts.calls[Function("linux", "xen_ptcache_alloc_table")]
-            own = _own_instructions(counts, *_CACHE_FUNCTIONS)
+            own = _own_instructions(counts, *functions)
             for metric, total in (("cache", own), ("machine", counts.instructions.total())):
                 yield Sample(f"vcpus-{vcpus}.{metric}", total / counted, "instructions", Kind.INSTRUCTIONS)
             yield Sample(f"vcpus-{vcpus}.pool-locks", 1000 * locks / tables, "per 1000 tables", Kind.EVENTS)
