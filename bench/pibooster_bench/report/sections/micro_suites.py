@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from statistics import fmean
 
 from pibooster.host.ptcache import PAGE_BYTES
 from pibooster_bench.analysis.compare import Comparison
@@ -12,7 +13,7 @@ from pibooster_bench.analysis.timeline import Timeline
 from pibooster_bench.report.document.blocks import Block, Note, Paragraph
 from pibooster_bench.report.document.panels import Lines, Point
 from pibooster_bench.report.sections.common import default_view, exhibits, paper
-from pibooster_bench.report.sections.common.data import only, timelines
+from pibooster_bench.report.sections.common.data import known_mean, only, repeats_of, timelines
 from pibooster_bench.results import Kind
 
 MIB = 1 << 20
@@ -31,7 +32,8 @@ def allocation(comparison: Comparison) -> Iterator[Block]:
 def cache_size(comparison: Comparison) -> Iterator[Block]:
     lines = {group: line for group, line in timelines(comparison).items() if line.miss_share(line.load_start)}
     panels = (Lines(group, "minutes of load", "pages", _size_curves(line)) for group, line in lines.items())
-    yield from exhibits.figure(comparison, "cache", "Cached pages, and the cache's tables in use.", *panels)
+    caption = "Cached pages, and the cache's tables in use, in one run of each group."
+    yield from exhibits.figure(comparison, "cache", caption, *panels)
     if lines:
         yield _size_table(comparison, lines)
         yield Note(
@@ -41,13 +43,16 @@ def cache_size(comparison: Comparison) -> Iterator[Block]:
 
 
 def idle_shrink(comparison: Comparison) -> Iterator[Block]:
-    curves = {
-        group: [(time / 60, size / MIB) for time, size in line.points("cached-bytes")]
-        for group, line in timelines(comparison).items()
-    }
-    for group, points in curves.items():
-        if points:
-            (_, first), (minutes, last) = points[0], points[-1]
+    def curve(line: Timeline) -> list[tuple[float, float]]:
+        return [(time / 60, size / MIB) for time, size in line.points("cached-bytes")]
+
+    lines = timelines(comparison)
+    curves = {group: curve(line) for group, line in lines.items()}
+    for group, line in lines.items():
+        if ends := [
+            (*points[0], *points[-1]) for points in map(curve, repeats_of(comparison, line)) if points
+        ]:
+            _, first, minutes, last = map(fmean, zip(*ends, strict=True))
             yield Paragraph(
                 f"In {number(minutes, 2)} idle minutes, the cache ({group}) goes from {number(first, 3)} "
                 f"to {number(last, 2)} MiB."
@@ -67,52 +72,50 @@ def _size_curves(line: Timeline) -> dict[str, list[Point]]:
     }
 
 
-def _percent(part: float | None, whole: float | None) -> str:
-    return number(100 * part / whole if part is not None and whole else None, 3)
+def _percent(part: float | None, whole: float | None) -> float | None:
+    return 100 * part / whole if part is not None and whole else None
 
 
-def _misses(share: tuple[float, float] | None) -> str:
+def _misses(share: tuple[float, float] | None) -> float | None:
     return _percent(*(share or (None, None)))
 
 
 def _size_table(comparison: Comparison, lines: Mapping[str, Timeline]) -> Table:
-    def ours(label: str, cell: Callable[[Timeline], str], *theirs: str) -> list[str]:
-        return [label, *map(cell, lines.values()), *(theirs or [""] * len(paper.CACHED_PAGES))]
+    """Each figure is the mean of a group's boots."""
 
-    def mean(label: str, metric: str, *theirs: str) -> list[str]:
-        return ours(label, lambda line: number(line.mean_size(metric)), *theirs)
+    def ours(label: str, figure: Callable[[Timeline], float | None], *theirs: float) -> list[str]:
+        means = (known_mean(map(figure, repeats_of(comparison, line))) for line in lines.values())
+        cells = [number(value, 3) if label.endswith("%") else number(value) for value in (*means, *theirs)]
+        return [label, *cells, *[""] * (len(paper.CACHED_PAGES) - len(theirs))]
 
-    def in_use(line: Timeline) -> str:
-        return number(sum(line.mean_size(f"in-use.{level}") or 0 for level in _LEVELS))
+    def mean(label: str, metric: str, *theirs: float) -> list[str]:
+        return ours(label, lambda line: line.mean_size(metric), *theirs)
 
-    def share(line: Timeline) -> str:
+    def in_use(line: Timeline) -> float:
+        return sum(line.mean_size(f"in-use.{level}") or 0 for level in _LEVELS)
+
+    def allocations(line: Timeline) -> float | None:
+        return (line.miss_share(line.load_start) or (0, None))[1]
+
+    def share(line: Timeline) -> float | None:
         pages = line.mean_size("cached-pages")
         return _percent(None if pages is None else pages * PAGE_BYTES, line.value("browser-memory-mean"))
 
     cached = [sum(levels.values()) for levels in paper.CACHED_PAGES.values()]
+    missed = 100 * paper.MISSES / paper.ALLOCATIONS
     rows = [
-        mean("Cached pages, mean", "cached-pages", *map(number, cached)),
-        ours("Tables in use, mean", in_use, *map(number, paper.TABLES_IN_USE.values())),
+        mean("Cached pages, mean", "cached-pages", *cached),
+        ours("Tables in use, mean", in_use, *paper.TABLES_IN_USE.values()),
         *(mean(f"of which {level.upper()}", f"in-use.{level}") for level in _LEVELS),
-        ours("Cached pages, peak", lambda line: number(line.value("peak-cached-pages"))),
-        ours("Tables in use, peak", lambda line: number(line.value("peak-in-use"))),
-        ours(
-            "Allocations",
-            lambda line: number((line.miss_share(line.load_start) or (0, None))[1]),
-            number(paper.ALLOCATIONS),
-            "",
-        ),
-        ours(
-            "Misses, %",
-            lambda line: _misses(line.miss_share(line.load_start)),
-            _misses((paper.MISSES, paper.ALLOCATIONS)),
-            "",
-        ),
+        ours("Cached pages, peak", lambda line: line.value("peak-cached-pages")),
+        ours("Tables in use, peak", lambda line: line.value("peak-in-use")),
+        ours("Allocations", allocations, paper.ALLOCATIONS),
+        ours("Misses, %", lambda line: _misses(line.miss_share(line.load_start)), missed),
         ours("Misses once warm, %", lambda line: _misses(line.miss_share(line.warm))),
         ours(
             "Cache over the browser's mean memory, %",
             share,
-            *(_percent(pages * PAGE_BYTES, paper.BROWSER_MB * MIB) for pages in cached),
+            *(100 * pages * PAGE_BYTES / (paper.BROWSER_MB * MIB) for pages in cached),
         ),
     ]
     header = ("Measure", *lines, *(f"Paper: {group}" for group in paper.CACHED_PAGES))

@@ -299,6 +299,27 @@ def test_the_flush_rate_of_several_boots_has_an_interval():
     assert warm == {"baseline": "9,000 ± 2,236", "off": "9,000"}
 
 
+def test_the_caches_size_is_the_mean_of_several_boots():
+    def boot(peak, repeat):
+        plain = flush_rate("pre").samples
+        samples = (replace(s, value=peak) if s.metric == "peak-cached-pages" else s for s in plain)
+        return step("flush-rate", "pre", samples, repeat=repeat)
+
+    steps = [flush_rate("baseline"), boot(1000, 0), boot(2000, 1)]
+    (table,) = (each for each in blocks(steps, Table) if "The cache under load" in each.caption)
+    assert {row[0]: row[1] for row in table.rows}["Cached pages, peak"] == "1,500"
+
+
+def test_the_idle_cache_is_the_mean_of_several_boots():
+    def boot(mib, repeat):
+        sizes = ((0, mib * 2**20), (720, mib * 2**19))
+        samples = (Sample("cached-bytes", size, "bytes", Kind.BYTES, time=time) for time, size in sizes)
+        return step("idle-shrink", "pre", samples, repeat=repeat)
+
+    texts = [each.text for each in blocks([boot(4, 0), boot(8, 1)], Paragraph)]
+    assert "In 12 idle minutes, the cache (pre) goes from 6 to 3 MiB." in texts
+
+
 def test_a_commands_chart_is_shown_once():
     assert list(figures([command("baseline", 1000), command("patched", 10)])) == ["headline"]
 
