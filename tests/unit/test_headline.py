@@ -15,7 +15,6 @@ from pibooster_bench.analysis.timeline import Timeline
 ROOT = Path(__file__).resolve().parents[2]
 BOOTS = 3
 WARM = "flushes a minute, warm"
-ONE_BOOT = pytest.mark.xfail(strict=True, reason="the stored Firefox runs are 0.2.0's, with one boot a side")
 
 
 class Source(NamedTuple):
@@ -92,13 +91,7 @@ def test_a_row_is_what_the_stored_runs_measured(stored, label):
     assert cells == tuple(map(written_like, cells, values))
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        pytest.param(source, id=label, marks=ONE_BOOT if source.metric == WARM else ())
-        for label, source in ROWS.items()
-    ],
-)
+@pytest.mark.parametrize("source", ROWS.values(), ids=ROWS)
 def test_a_row_has_enough_boots_for_an_interval(stored, source):
     for group in {"baseline", source.patched, source.over or "baseline"}:
         assert len(stored[source.experiment].groups[group]) >= BOOTS, group
