@@ -14,7 +14,7 @@ from pibooster_bench.profile import probe
 from pibooster_bench.profile.command import CountedCommand
 from pibooster_bench.profile.symbols import Symbols
 from pibooster_bench.profile.workloads import RANGE_OPERATIONS
-from pibooster_bench.suites.micro.cache_scaling import cache_functions
+from pibooster_bench.suites.micro.cache_scaling import own_functions
 
 #: The pages of the "dirty16" workload.
 PAGES = 4096
@@ -48,12 +48,13 @@ def test_a_fork_makes_no_more_hypercalls_or_emulated_writes_than_it_did(
     assert over_budget(capsys, f"--xen-release={xen_release}") == {}
 
 
-def test_the_caches_own_instructions_include_the_ready_lists() -> None:
-    names = cache_functions(build.linux("patched").vmlinux)
-    assert names >= {"xen_ptcache_lend", "xen_ptcache_hand_out", "xen_ptready_alloc", "arch_recycle_page"}
-    assert names >= {"take", "fill"}  # a static function of each file
-    # The profile knows functions by name, and fs/exec.c has a count() too.
-    assert not names & {"count", "xen_mc_flush", "reuse_recycled_page"}
+def test_the_caches_own_instructions_include_what_it_lends() -> None:
+    own = own_functions(build.linux("patched").vmlinux)
+    assert own["cache"] >= {"xen_ptcache_lend", "xen_ptcache_hand_out", "arch_recycle_page", "take"}
+    assert own["ready"] >= {"xen_ptready_alloc", "fill"}
+    # The profile knows functions by name, so none may be in both. fs/exec.c has a count() too.
+    assert not own["cache"] & own["ready"]
+    assert not (own["cache"] | own["ready"]) & {"count", "xen_mc_flush", "reuse_recycled_page"}
 
 
 def new_table_flushes(capsys: pytest.CaptureFixture[str], *arguments: str) -> list[float]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import subprocess
 from bisect import bisect_right
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,17 +63,17 @@ def address_of(function: str, elf: Path) -> int:
     raise PiBoosterError(f"{elf} has no function {function}(); this count needs Xen 4.17 or 4.20")
 
 
-def functions_of(elf: Path, sources: Collection[str], prefixes: tuple[str, ...]) -> set[str]:
-    """The static functions of these source files, and the global ones with these prefixes.
+def functions_of(elf: Path, source: str, prefixes: tuple[str, ...]) -> set[str]:
+    """The static functions of a source file, and the global ones with these prefixes.
 
     The symbol table has each file's name before its static symbols, and no file for the global ones.
     """
-    names, source = set(), None
+    names, current = set(), None
     for line in _nm(elf, "--debug-syms", "--no-sort").stdout.splitlines():
         kind, _, name = line.partition(" ")[2].partition(" ")
         if kind == "a":
-            source = name
-        elif (kind == "t" and source in sources) or (kind == "T" and name.startswith(prefixes)):
+            current = name
+        elif (kind == "t" and current == source) or (kind == "T" and name.startswith(prefixes)):
             names.add(name.partition(".")[0])
     return names
 

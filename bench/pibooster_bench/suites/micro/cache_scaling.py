@@ -29,10 +29,12 @@ _POPULATED_MB = 256
 _TIMEOUT = 3600
 
 
-def cache_functions(vmlinux: Path) -> set[str]:
-    """The code of the cache and of its ready lists, whatever the compiler has inlined."""
-    prefixes = ("xen_ptcache_", "xen_ptready_", "arch_recycle_page")
-    return functions_of(vmlinux, ("ptcache.c", "ptready.c"), prefixes)
+def own_functions(vmlinux: Path) -> dict[str, set[str]]:
+    """The code of the cache, and that of the ready lists, whatever the compiler has inlined."""
+    return {
+        "cache": functions_of(vmlinux, "ptcache.c", ("xen_ptcache_", "arch_recycle_page")),
+        "ready": functions_of(vmlinux, "ptready.c", ("xen_ptready_",)),
+    }
 
 
 def _with_room(config: LabConfig, directory: Path) -> LabConfig:
@@ -60,7 +62,7 @@ def _install(context: Context, domain: Domain) -> str:
 def _tables(context: Context, lab: Lab, vcpus: int) -> Iterator[Sample]:
     made = [f"{level}/{name}" for level in ptcache.LEVELS for name in ("hits", "misses")]
     assert isinstance(lab.linux, LinuxBuild)
-    functions = cache_functions(lab.linux.vmlinux)
+    functions = own_functions(lab.linux.vmlinux)
     with lab.start_domu(DomuConfig(vcpus=vcpus, memory_mb=_GUEST_MB, pci=())) as guest:
         command = [_install(context, guest), "tables", str(context.number("bursts"))]
         for _ in range(2):
@@ -70,8 +72,8 @@ def _tables(context: Context, lab: Lab, vcpus: int) -> Iterator[Sample]:
             counts = _counts(context)
             # The counts leave the warm-up out, which the files can't.
             counted = counts.calls[Function("linux", "xen_ptcache_alloc_table")]
-            own = _own_instructions(counts, *functions)
-            for metric, total in (("cache", own), ("machine", counts.instructions.total())):
+            own = {part: _own_instructions(counts, *names) for part, names in functions.items()}
+            for metric, total in (*own.items(), ("machine", counts.instructions.total())):
                 yield Sample(f"vcpus-{vcpus}.{metric}", total / counted, "instructions", Kind.INSTRUCTIONS)
             yield Sample(f"vcpus-{vcpus}.pool-locks", 1000 * locks / tables, "per 1000 tables", Kind.EVENTS)
 
