@@ -33,8 +33,10 @@ def unbind(disk: Disk) -> None:
 
 def remove(disk: Disk) -> None:
     """As the toolstack does when it gives up waiting for a guest."""
+    # The bus's link to this folder goes before the driver is told, and the folder itself afterwards.
+    folder = disk.dom0.run(["realpath", "-e", f"/sys/bus/xen-backend/devices/{name(disk)}"]).stdout.strip()
     disk.remove()
-    gone = ["test", "!", "-e", f"/sys/bus/xen-backend/devices/{name(disk)}"]
+    gone = ["test", "!", "-e", folder]
     wait_until("the device has gone", lambda: disk.dom0.run(gone, check=False).status == 0)
 
 
