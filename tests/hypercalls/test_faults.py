@@ -236,10 +236,13 @@ def test_linux_builds_tables_from_ordinary_pages_when_marking_fails(guest: Guest
 
 
 def test_linux_gives_up_a_superpage_at_the_first_batch_that_it_cannot_mark(guest: Guest) -> None:
-    """Four batches come before the first superpage. Each batch that fails holds 64 pages back."""
+    """Four batches come before the first superpage. Each batch that fails holds 64 pages back.
+
+    Maps fail too, or Linux would recover those pages after a second.
+    """
     with cache_on(guest):
         guest.set("cached_pages", 0)
-        with failing(guest, flush=ALWAYS & ~0b111111), guest.processes(150):
+        with failing(guest, flush=ALWAYS & ~0b111111, map=ALWAYS), guest.processes(150):
             assert guest.setting("leaked_pages") == 64
     wait_until("the pages are recovered", lambda: guest.setting("leaked_pages") == 0)
 
