@@ -16,7 +16,7 @@ from pibooster_bench.profile.symbols import Symbols
 from pibooster_bench.profile.workloads import RANGE_OPERATIONS
 from pibooster_bench.suites.micro.cache_scaling import own_functions
 
-#: The pages of the "dirty16" workload.
+#: The pages of a 16 MiB workload.
 PAGES = 4096
 #: The most hypercalls and emulated page-table writes for one operation, with a fixed layout.
 #: Each is today's count and a margin for timer ticks. Lower it when the count falls.
@@ -116,7 +116,7 @@ def test_a_stock_kernel_takes_no_more_instructions_than_on_stock_xen(
     capsys: pytest.CaptureFixture[str], xen_release: str
 ) -> None:
     """Its large fork is nearly all updates of tables that aren't pinned yet."""
-    ranges = (f"{name}8" for name in RANGE_OPERATIONS)
+    ranges = (f"{name}8" for name in RANGE_OPERATIONS if name != "dontneed")  # It has the next test.
     workloads = ("exit", "exec", "sh", "spawn", "dirty16", "dense16", *ranges, "switch", "pipe", "syscall")
     common = ("--totals", "--linux=stock", "--linux-arg=norandmaps", f"--xen-release={xen_release}")
     stock, ours = (profiles(capsys, *workloads, *common, f"--xen={xen}") for xen in ("stock", "patched"))
@@ -124,6 +124,24 @@ def test_a_stock_kernel_takes_no_more_instructions_than_on_stock_xen(
     pairs = zip(workloads, stock, ours, strict=True)
     ratios = {name: new["instructions"] / old["instructions"] for name, old, new in pairs}
     assert {name: ratio for name, ratio in ratios.items() if ratio > 1} == {}
+
+
+@pytest.mark.slow
+def test_an_emulated_write_takes_no_more_instructions_than_on_stock_xen(
+    capsys: pytest.CaptureFixture[str], xen_release: str
+) -> None:
+    """A stock kernel's MADV_DONTNEED is one for each page, and the series saves nothing there.
+
+    A timer tick would decide between the totals, so this leaves out what runs less than once a page.
+    """
+
+    def for_each_page(xen: str) -> float:
+        (result,) = profiles(capsys, "dontneed16", "--linux=stock", f"--xen-release={xen_release}", xen)
+        assert result["events"]["emulated_pt_writes"] == PAGES
+        in_xen = [each["instructions"] for each in result["functions"] if each["name"].startswith("xen:")]
+        return sum(count for count in in_xen if count >= PAGES) / PAGES
+
+    assert 1000 < for_each_page("--xen=patched") < for_each_page("--xen=stock") + 1
 
 
 @pytest.mark.slow
