@@ -53,7 +53,8 @@ def may_build() -> bool:
 
 
 def make_command(*arguments: str | Path) -> list[str | Path]:
-    return ["make", f"-j{len(os.sched_getaffinity(0))}", *arguments]
+    """A build yields to any lab beside it: emulated CPUs that wait for each other's core report stalls."""
+    return ["nice", "make", f"-j{len(os.sched_getaffinity(0))}", *arguments]
 
 
 def make_environment(extra: Mapping[str, str]) -> dict[str, str]:
