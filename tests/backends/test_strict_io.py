@@ -172,13 +172,15 @@ class TestPatchedDom0:
 @slow
 class TestStockDom0Kernel:
     @pytest.fixture(scope="class")
-    def lab(self, class_boot) -> Lab:
+    @classmethod
+    def lab(cls, class_boot) -> Lab:
         lab = class_boot(linux="stock")
         traffic.serve(traffic.install(lab.dom0))
         return lab
 
     @pytest.fixture(scope="class")
-    def guest(self, lab: Lab) -> Domain:
+    @classmethod
+    def guest(cls, lab: Lab) -> Domain:
         return start_guest(lab)
 
     def test_a_packet_takes_one_wait(self, lab: Lab, guest: Domain) -> None:

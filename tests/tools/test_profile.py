@@ -115,9 +115,13 @@ def test_linux_switch_decides_whether_fork_traps(
 def test_a_stock_kernel_takes_no_more_instructions_than_on_stock_xen(
     capsys: pytest.CaptureFixture[str], xen_release: str
 ) -> None:
-    """Its large fork is nearly all updates of tables that aren't pinned yet."""
-    ranges = (f"{name}8" for name in RANGE_OPERATIONS if name != "dontneed")  # It has the next test.
-    workloads = ("exit", "exec", "sh", "spawn", "dirty16", "dense16", *ranges, "switch", "pipe", "syscall")
+    """Its large fork is nearly all updates of tables that aren't pinned yet.
+
+    Some rows gain only 1 to 3 %, so each runs long enough to outweigh the kernel's background work.
+    """
+    ranges = (f"{name}8:10" for name in RANGE_OPERATIONS if name != "dontneed")  # It has the next test.
+    calls = ("switch:2000", "pipe:2000", "syscall:50000")
+    workloads = ("exit", "exec", "sh", "spawn", "dirty16", "dense16", *ranges, *calls)
     common = ("--totals", "--linux=stock", "--linux-arg=norandmaps", f"--xen-release={xen_release}")
     stock, ours = (profiles(capsys, *workloads, *common, f"--xen={xen}") for xen in ("stock", "patched"))
 
