@@ -168,6 +168,7 @@ def test_extra_patches_are_cheap_and_never_leak_into_the_variant(toy: Toy) -> No
     assert words(xen("patched", extra_patches=[toy.root / "fault.patch"])) == ["A", "fault"]
     assert toy.compiled() == ["b.c"]
     assert words(xen("patched")) == words(plain) == ["A", "B"]
+    assert toy.compiled() == ["b.c"], "packages take their modules from the tree"
     toy.set_series(change("a", "a", "AA"), change("b", "b", "B"))
     assert words(xen("patched")) == ["AA", "B"]
 

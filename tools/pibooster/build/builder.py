@@ -34,6 +34,7 @@ from pibooster.resources import locked, require_space, require_tools
 _BUILDS_KEPT = 4
 #: Only these reach make. Others, such as ARCH, KBUILD_OUTPUT or CFLAGS, would change the build unseen.
 _INHERITED = ("PATH", "HOME", "TMPDIR", "CCACHE_DIR", "CCACHE_MAXSIZE")
+_COMPILED = "compiled"
 _TOOLS = {"gcc": "gcc", "ld": "binutils"} | {x: x for x in ("make", "patch", "flex", "bison")}
 #: An argument for make.
 CCACHE = "CC=ccache gcc"
@@ -50,6 +51,11 @@ class Published:
 
 def may_build() -> bool:
     return os.environ.get("PIBOOSTER_NO_BUILD") != "1"
+
+
+def has_objects_of(tree: Path, folder: Path) -> bool:
+    """Tell whether the build published in `folder` was the last to be compiled in `tree`."""
+    return files.read_if_present(tree.parent / _COMPILED) == folder.name
 
 
 def make_command(*arguments: str | Path) -> list[str | Path]:
@@ -140,9 +146,13 @@ class Builder(abc.ABC):
         finished = self.home / "finished"
         with locked(self.home / "lock"):
             if not (
-                folder.is_dir() and tree.is_based_on(base_key) and files.read_if_present(finished) == tree_key
+                folder.is_dir()
+                and tree.is_based_on(base_key)
+                and files.read_if_present(finished) == tree_key
+                and (extras or has_objects_of(tree.path, folder))
             ):
                 files.remove(finished)
+                files.remove(self.home / _COMPILED)
                 if not tree.is_based_on(base_key):
                     require_space(self.home, self.gib_needed())
                     tree.reset(base_key)
@@ -155,6 +165,7 @@ class Builder(abc.ABC):
                 if not folder.is_dir():
                     self._publish(folder, outputs, record)
                 tree.apply(usual)
+                files.write(self.home / _COMPILED, folder.name)
                 files.write(finished, tree_key)
             # The key leaves out the patches' names, which follow their subjects.
             if files.read_if_present(folder / "build.json") != record:
