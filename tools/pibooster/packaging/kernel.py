@@ -3,7 +3,7 @@
 
 import shlex
 
-from pibooster.build import LinuxBuild, kconfig, kernel_make
+from pibooster.build import LinuxBuild, files, kconfig, kernel_make
 from pibooster.build.builder import has_objects_of
 from pibooster.console import note
 from pibooster.errors import PiBoosterError
@@ -45,7 +45,9 @@ def _stage_from_tree(build: LinuxBuild, image: Package, headers: Package) -> Non
     modules, source = f"usr/lib/modules/{release}", f"usr/src/linux-headers-{release}"
     note(f"Collecting the modules and headers of Linux {release}")
     with locked(tree.parent / "lock"):
-        if not has_objects_of(tree, build.config.parent):
+        # A newly installed tool changes .config. A test's build beside this one changes only some objects.
+        same_config = files.read_if_present(tree / ".config") == build.config.read_text()
+        if not (same_config or has_objects_of(tree, build.config.parent)):
             raise PiBoosterError(f"another build has used {tree} since this kernel was made; run this again")
         kernel_make(
             tree, f"MODLIB={image.root / modules}", "INSTALL_MOD_STRIP=1", "DEPMOD=true", "modules_install"
