@@ -32,6 +32,8 @@ def test_a_kernel_of_debians_configuration(tmp_path, xen_release):
         for name, text in MODULE.items():
             host.put(f"/usr/src/hello-1/{name}", text.encode())
         host.sh("dkms add hello/1")
+        # To keep the image small, its dpkg leaves out whole folders of drivers, and netback with them.
+        host.put("/etc/dpkg/dpkg.cfg.d/pibooster", b"path-include=*/modules/*-pibooster-*\n")
         install(host, tmp_path / "deb")
 
     with disk_image.boot(tmp_path, "pibooster") as host:
