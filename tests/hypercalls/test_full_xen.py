@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """A guest with passthrough balloons up until Xen has no free memory, and every domain carries on."""
 
+import errno
 import json
 from dataclasses import dataclass
 from functools import cached_property
@@ -165,8 +166,12 @@ def test_a_superpage_is_split_with_no_memory(boot) -> None:
     assert split_superpages(full, (Op.MARK, Op.UNMARK, Op.MARK)) == ["OK"] * 3
 
 
-def test_control_a_split_fails_without_the_tables_that_are_set_aside(boot, xen_release: str) -> None:
+def test_control_a_split_fails_without_the_tables_that_are_set_aside(
+    boot, xen_release: str, iommu: str
+) -> None:
     full = start(boot, "dom0-grant-reserve=0", xen=xen_with_mistakes(xen_release))
     # The failed mark is undone by a map, which needs the same split.
-    full.lab.expect(r"d0: IOMMU (un)?mapping .* failed: -12|AMD-Vi: Error")
+    # Xen's AMD-Vi code gives EFAULT for a table that it can't allocate.
+    code = errno.EFAULT if iommu == "amd" else errno.ENOMEM
+    full.lab.expect(rf"d0: IOMMU (un)?mapping .* failed: -{code}|AMD-Vi: Error")
     assert split_superpages(full, (Op.MARK,), Mistake.SPLIT_ALLOCATES) == ["EIO"]
