@@ -5,7 +5,6 @@ Each script must get its known answer, from a stock Dom0 kernel and from the pat
 as a PV Dom0 and as a PVH one.
 """
 
-import re
 from collections.abc import Iterator
 
 import pytest
@@ -13,7 +12,7 @@ import pytest
 from pibooster.lab import Lab
 
 from tests.backends import ringtest_disk, ringtest_vif
-from tests.backends.ringtest import PAGE, Front, Grant
+from tests.backends.ringtest import Front, Grant
 from tests.backends.ringtest_disk import ERROR, READ, WRITE, Disk, Request, Segment
 from tests.backends.ringtest_scripts import (
     FATAL_PACKETS,
@@ -26,7 +25,8 @@ from tests.backends.ringtest_scripts import (
 )
 from tests.backends.ringtest_vif import Packet, Vif
 from tests.backends.serving import tuned
-from tests.support.frametest import SYSFS, free_mib
+from tests.support.frametest import free_mib
+from tests.support.memory import driver_pages
 from tests.support.tracefs import TRACING, prepare_tracing
 from tests.support.waiting import wait_until
 
@@ -56,22 +56,8 @@ def start(boot, linux: str, **settings) -> Front:
     return front
 
 
-def driver_pages(lab: Lab) -> int:
-    """Return Dom0's pages that are in use, but not by programs, files, slabs or page tables."""
-    lab.dom0.put("/proc/sys/vm/stat_refresh", b"1")
-    text = lab.dom0.run(["cat", "/proc/meminfo", "/proc/zoneinfo", "/proc/vmstat"]).stdout
-    kb = {name: int(value) for name, value in re.findall(r"^(\w+): +(\d+) kB", text, re.MULTILINE)}
-    known = "MemFree Active Inactive Unevictable Slab PageTables VmallocUsed"
-    on_cpu_lists = sum(map(int, re.findall(r" count: +(\d+)", text)))
-    cached = int(lab.dom0.get(f"{SYSFS}/cached_pages")) if lab.config.dom0_type == "pv" else 0
-    # The balloon hot-adds room for back ends: 64 bytes a page, and 8 each in the p2m and the direct map.
-    hot_added = int(re.findall(r"^nr_memmap_pages (\d+)", text, re.MULTILINE)[0]) * 80 // 64
-    others = on_cpu_lists + cached + hot_added
-    return (kb["MemTotal"] - sum(kb[name] for name in known.split())) * 1024 // PAGE - others
-
-
 def wait_for_pages(lab: Lab, before: int) -> None:
-    wait_until("Dom0 has its pages back", lambda: driver_pages(lab) < before + NOISE)
+    wait_until("Dom0 has its pages back", lambda: driver_pages(lab.dom0) < before + NOISE)
 
 
 def flushes(disk: Disk, script: list[Request]) -> int:
@@ -175,7 +161,7 @@ def test_refused_packets_give_their_buffers_back(lab: Lab, vif: Vif) -> None:
     """They take more pages in all than the queue may hold."""
     script = [bad_slot([3000] * 16, position) for position in range(16)]
     shrink(lab)
-    before, pages = vif.statistics(), driver_pages(lab)
+    before, pages = vif.statistics(), driver_pages(lab.dom0)
     for _ in range(10):
         assert vif.play(script) == ringtest_vif.known_outcome(script)
     after = vif.statistics()
@@ -194,7 +180,7 @@ def test_a_queue_keeps_a_ring_of_pages_and_gives_them_back_under_pressure(lab: L
     known = ringtest_vif.known_outcome(A_RING_OF_PAGES)
     with Vif(front) as vif:
         shrink(lab)
-        pages = driver_pages(lab)
+        pages = driver_pages(lab.dom0)
         for _ in range(2):
             vif.submit(A_RING_OF_PAGES)
             assert vif.answer(Vif.ENTRIES) == known.answer
@@ -203,12 +189,14 @@ def test_a_queue_keeps_a_ring_of_pages_and_gives_them_back_under_pressure(lab: L
         assert vif.frames()[: 2 * Vif.ENTRIES] == known.frames * 2
         assert vif.statistics()["tx_copy_sent"] == 3 * Vif.ENTRIES
 
-        wait_until("a ring is left", lambda: abs(driver_pages(lab) - pages - Vif.ENTRIES) < Vif.ENTRIES / 3)
+        wait_until(
+            "a ring is left", lambda: abs(driver_pages(lab.dom0) - pages - Vif.ENTRIES) < Vif.ENTRIES / 3
+        )
         # Reclaim's mildest priority is enough for clean page cache, and asks the shrinkers for least.
         lab.dom0.run(
             "truncate -s 800M /root/holes && cat /root/holes >/dev/null && rm /root/holes", timeout=300
         )
-        wait_until("they have gone", lambda: driver_pages(lab) - pages < Vif.ENTRIES / 3, 20)
+        wait_until("they have gone", lambda: driver_pages(lab.dom0) - pages < Vif.ENTRIES / 3, 20)
         assert vif.play(A_RING_OF_PAGES) == known
 
 
@@ -261,7 +249,7 @@ def test_each_disk_mode_is_what_it_says(lab: Lab, disk: Disk, mode: str, unmaps:
 def test_refused_requests_give_their_buffers_back(lab: Lab, disk: Disk, operation: int) -> None:
     """They take more buffers in all than the ring may hold. Then the last one is still to be had."""
     refused = [indirect(operation, [Segment(Grant.NOT_GRANTED)] * count, ERROR) for count in (32, 33)] * 16
-    pages = driver_pages(lab)
+    pages = driver_pages(lab.dom0)
     for _ in range(2):
         assert disk.play(refused) == ringtest_disk.known_outcome(refused)
     with tuned(lab.dom0, max_copy_pages=11):
@@ -270,7 +258,7 @@ def test_refused_requests_give_their_buffers_back(lab: Lab, disk: Disk, operatio
 
 
 def test_destroying_a_guest_in_mid_transfer_returns_every_page(lab: Lab, vif: Vif, disk: Disk) -> None:
-    xen_mib, pages = free_mib(lab), driver_pages(lab)
+    xen_mib, pages = free_mib(lab), driver_pages(lab.dom0)
     doomed = Front(lab)
     parked, limited, busy = Vif(doomed), Vif(doomed, rate="100000,3600000000"), Disk(doomed)
     for _ in range(2):
@@ -281,10 +269,10 @@ def test_destroying_a_guest_in_mid_transfer_returns_every_page(lab: Lab, vif: Vi
 
     # Half as much again as may be copied, in sizes that end in an interrupt and in a worker.
     requests = [indirect(operation, [WHOLE] * count) for operation in (READ, WRITE) for count in (32, 64)] * 8
-    idle = driver_pages(lab)
+    idle = driver_pages(lab.dom0)
     assert idle > pages + 2 * Vif.ENTRIES - NOISE
     with busy.stalled(requests):
-        assert abs(driver_pages(lab) - idle - MAX_COPY_PAGES) < NOISE
+        assert abs(driver_pages(lab.dom0) - idle - MAX_COPY_PAGES) < NOISE
         doomed.domu.destroy()
         wait_until("the vifs have gone", lambda: f"vif{doomed.domid}." not in lab.dom0.run("ip link").stdout)
     for device in (parked, limited, busy):

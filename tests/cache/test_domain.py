@@ -7,13 +7,13 @@ the NICs are attached afterwards: they show whether the flushes are saved, and w
 
 from __future__ import annotations
 
-import re
 from contextlib import closing
 
 import pytest
 
 from tests.support import life_events as events
-from tests.support.life import HOG, MACHINE, PAGE_KB, Subject, Worker, busy
+from tests.support.life import HOG, MACHINE, Subject, Worker, busy
+from tests.support.memory import driver_pages
 from tests.support.waiting import wait_until
 
 FULL = 512
@@ -85,24 +85,14 @@ def test_live_migration(guest):
         assert_device_works(guest, load)
 
 
-def unaccounted_pages(guest: Subject) -> int:
-    """The pages that are neither free nor on any of Linux's accounts: drivers' buffers, and leaks."""
-    guest.set_cache("cached_pages", 0)
-    guest.write("/proc/sys/vm/stat_refresh", 1)
-    kb = guest.table("/proc/meminfo")
-    known = sum(kb[name] for name in ("MemFree", "Active", "Inactive", "Slab", "PageTables", "KernelStack"))
-    free_on_cpus = sum(map(int, re.findall(r"count: +(\d+)", guest.read("/proc/zoneinfo"))))
-    return (kb["MemTotal"] - known) // PAGE_KB - free_on_cpus
-
-
 @pytest.mark.slow
 def test_migrating_loses_no_memory(guest):
     """Stock Linux 7.3's netfront loses 250 to 500 pages each time."""
     events.migrate(guest)
-    before = unaccounted_pages(guest)
+    before = driver_pages(guest.target)
     for _ in range(4):
         events.migrate(guest)
-    assert unaccounted_pages(guest) - before < 250
+    assert driver_pages(guest.target) - before < 250
 
 
 @pytest.mark.slow
