@@ -53,11 +53,14 @@ def test_the_parser_agrees_with_the_running_system(boot, xen_args, linux_args):
         "mitigations": "BRANCH_HARDEN" in re.search(r"Xen settings: .*", log)[0],
         "linux": dom0.get(f"/sys/module/{DUMP.replace('.', '/parameters/')}") == b"Y\n",
     }
+    command_line, kernel = (
+        dom0.get(f"/proc/{name}").decode() for name in ("cmdline", "sys/kernel/osrelease")
+    )
     assert real == {
         "mode": boot_options.dom0_iommu_mode(lab.xen_command_line),
         "fast paths": str(boot_options.xen_fast_paths(lab.xen_command_line)),
         "mitigations": boot_options.xen_mitigations(lab.xen_command_line),
-        "linux": boot_options.linux_boolean(dom0.get("/proc/cmdline").decode(), DUMP, default=False),
+        "linux": boot_options.linux_boolean(command_line, kernel, DUMP, default=False),
     }
     assert (dom0.counters()["xen.domain.0.cause-type"] > 0) == (real["mode"] == "strict")
     facts = json.loads(dom0.run("pibooster doctor --json --seconds 0").stdout)["facts"]

@@ -189,8 +189,8 @@ class HostMachine(Provider):
             if group.patched:
                 return "patched Xen and Linux"
             return f"stock Linux on {'the patched' if group.patched_xen else 'stock or counters-only'} Xen"
-        fast_paths = {known.xen_fast_paths, boot_options.linux_fast_paths(self._setup.linux_cmdline)}
-        if group.patched and (not group.fast_paths) in fast_paths:
+        linux_fast_paths = boot_options.linux_fast_paths(self._setup.linux_cmdline, self._setup.linux_version)
+        if group.patched and (not group.fast_paths) in (known.xen_fast_paths, linux_fast_paths):
             return f"the fast paths {'on' if group.fast_paths else 'off'} in Xen and Linux"
         # As a group, PVH stands against either mode.
         mode = "strict" if group.pvh and self.pvh_dom0 else iommu_mode(boot.group, boot.scenario)

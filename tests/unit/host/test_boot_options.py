@@ -92,14 +92,20 @@ def test_xen_mitigations(command_line, on):
         ('"xen_pv_fastpath=0"', False),
         ("xen_pv_fastpath=0 xen_pv_fastpath=On", True),
         ("xen_pv_fastpath=0 xen_pv_fastpath=maybe xen_pv_fastpath", False),
-        ("xen_pv_fastpath=disable", True),
         ('note="a xen_pv_fastpath=0 b"', True),
         ('note="a -- b" xen_pv_fastpath=0', False),
         ("-- xen_pv_fastpath=0", True),
     ],
 )
-def test_linux_fast_paths(command_line, on):
-    assert boot_options.linux_fast_paths(command_line) is on
+@pytest.mark.parametrize("kernel", ["6.12.122-pibooster", "7.3.8-pibooster"])
+def test_linux_fast_paths(command_line, on, kernel):
+    assert boot_options.linux_fast_paths(command_line, kernel) is on
+
+
+@pytest.mark.parametrize(("kernel", "takes_them"), [("6.12.122-pibooster", False), ("7.3.8-pibooster", True)])
+def test_only_linux_7_takes_enable_and_disable(kernel, takes_them):
+    assert boot_options.linux_fast_paths("xen_pv_fastpath=Disabled", kernel) is not takes_them
+    assert boot_options.linux_fast_paths("xen_pv_fastpath=0 xen_pv_fastpath=enable", kernel) is takes_them
 
 
 def test_parameters_keep_their_order_and_tell_no_value_from_an_empty_one():
@@ -149,4 +155,4 @@ def test_a_last_setting_wins_after_any_text(text):
     assert not boot_options.xen_mitigations(f"{text} spec-ctrl=no")
     others = boot_options.xen_other_parameters(f"x {text}")
     assert boot_options.xen_other_parameters(f"x dom0-iommu=strict pv-fastpath=0 {text}") == others
-    assert boot_options.linux_fast_paths(text) or "xen_pv_fastpath=" in text.replace("-", "_")
+    assert boot_options.linux_fast_paths(text, "7.3.8") or "xen_pv_fastpath=" in text.replace("-", "_")

@@ -115,18 +115,22 @@ def xen_mitigations(xen_command_line: str) -> bool:
     return mitigations
 
 
-def linux_fast_paths(linux_command_line: str) -> bool:
-    """Whether a patched Linux's fast paths are left on."""
-    return linux_boolean(linux_command_line, "xen_pv_fastpath", default=True)
+def linux_fast_paths(linux_command_line: str, kernel: str) -> bool:
+    """Whether a patched Linux's fast paths are left on. `kernel` is as `uname -r` gives it."""
+    return linux_boolean(linux_command_line, kernel, "xen_pv_fastpath", default=True)
 
 
-def linux_boolean(linux_command_line: str, name: str, *, default: bool) -> bool:
+def linux_boolean(linux_command_line: str, kernel: str, name: str, *, default: bool) -> bool:
     """Return a parameter that Linux reads with kstrtobool(), which looks at two letters at most."""
+    yes, no = ["1", "y", "t", "on"], ["0", "n", "f", "of"]
+    if not kernel.startswith("6.12."):  # which refuses "enable" and "disable"
+        yes.append("e")
+        no.append("d")
     setting = default
     for parameter in linux_parameters(linux_command_line):
         value = (parameter.value or "").lower()
-        if parameter.name == name and value.startswith(("1", "y", "t", "on", "0", "n", "f", "of")):
-            setting = value.startswith(("1", "y", "t", "on"))
+        if parameter.name == name and value.startswith((*yes, *no)):
+            setting = value.startswith(tuple(yes))
     return setting
 
 

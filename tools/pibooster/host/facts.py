@@ -89,7 +89,9 @@ def _add_kernel(machine: Machine, facts: Facts) -> None:
         facts.cache_enabled = bool(cache["enabled"])
         facts.cache_supported = bool(cache["supported"])
         # The kernel doesn't say whether they are on.
-        facts.linux_fast_paths = boot_options.linux_fast_paths(machine.text("proc/cmdline"))
+        facts.linux_fast_paths = boot_options.linux_fast_paths(
+            machine.text("proc/cmdline"), facts.platform.kernel
+        )
 
 
 def _add_firmware(machine: Machine, facts: Facts) -> None:
