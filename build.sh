@@ -125,7 +125,7 @@ test | soak | setup)
 *) die "there is no command '$command'; see ./build.sh --help" 2 ;;
 esac
 # One slow test compiles with clang, which is too big to install for the quick ones.
-[[ $command != test || ${options[*]/not slow/} != *@(slow|clang)* ]] || packages+=(clang)
+[[ $command != test || ${options[*]/not slow/} != *@(slow|clang)* ]] || packages+=(clang-19)
 # The same for the slow tests of 32-bit programs and of the packages.
 [[ $command != test || ${options[*]/not slow/} != *slow* ]] || packages+=(gcc-multilib lintian pahole)
 [[ $command != test || " ${options[*]} " != *' -m'?( )'slow '* ]] || options+=(--resume)

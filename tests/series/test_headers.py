@@ -31,11 +31,13 @@ HIGH_MEMORY = {"6.12": {"CONFIG_HIGHMEM64G": "y"}, "7.3": {"CONFIG_HIGHMEM4G": "
 #: These use the helpers, whether the series touches them or not.
 USERS = ("mm/memory.c", "mm/mprotect.c", "mm/mremap.c", "mm/huge_memory.c", "arch/x86/mm/pgtable.c")
 XEN_FOLDER = "arch/x86/xen/"
+#: Debian 12 and 13 both have it. Linux 7.3 refuses 12's default, which is 14.
+CLANG = "clang-19"
 
 
 def test_clang_compiles_it_for_i386_with_pae():
     """Unlike gcc, clang checks the assembly in an inline function that is never called."""
-    require_tools({"clang": "clang"})
+    require_tools({CLANG: CLANG})
     release = sources.linux_release()
     patches = linux_series(release)
     objects = [
@@ -45,10 +47,10 @@ def test_clang_compiles_it_for_i386_with_pae():
         if name.endswith(".c") and not name.endswith("_64.c") and not name.startswith(XEN_FOLDER)
     ]
     with kept_tree("linux-clang-test", source_of("linux", release), patches) as tree:
-        configure_linux(tree, I386_PAE | HIGH_MEMORY[release], "CC=clang")
+        configure_linux(tree, I386_PAE | HIGH_MEMORY[release], f"CC={CLANG}")
         for name in objects:
             (tree / name).unlink(missing_ok=True)  # An object that is up to date would say nothing.
-        assert_silent_make(tree, "CC=clang", *objects, XEN_FOLDER)
+        assert_silent_make(tree, f"CC={CLANG}", *objects, XEN_FOLDER)
         assert all((tree / name).exists() for name in objects)
 
 

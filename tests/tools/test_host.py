@@ -19,6 +19,7 @@ from pibooster.lab.logs import DMA_FAULT
 from tests.support import traffic
 
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups "
+IOMMU_NAMES = {"vtd": "VT-d", "amd": "AMD-Vi"}
 TX_COPY = "/sys/module/xen_netback/parameters/tx_copy"
 PERSISTENT = "/sys/module/xen_blkback/parameters/feature_persistent"
 #: Stops the process named in /tmp/doctor once it is in system call 230, clock_nanosleep().
@@ -55,7 +56,7 @@ class TestPatchedStrictDom0:
 
     def test_doctor(self, lab):
         found = diagnosis(lab.dom0, "xen", "linux", "dom0_iommu", "firmware_iommu", "iommu_faults")
-        assert found == ("gaining", "patched", "patched", "strict", "VT-d", [])
+        assert found == ("gaining", "patched", "patched", "strict", IOMMU_NAMES[lab.config.iommu], [])
 
     def test_status_agrees_with_the_counters(self, lab):
         before = lab.dom0.counters()
@@ -243,26 +244,27 @@ class TestStockStrictDom0:
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({"dom0_iommu": "relaxed"}, ("fast-paths-only", "patched", "patched", "relaxed", "VT-d")),
-        ({"xen": "stock"}, ("would-gain", "stock", "patched", "strict", "VT-d")),
-        ({"linux": "stock"}, ("would-gain", "patched", "stock", "strict", "VT-d")),
-        ({"xen": "counters", "linux": "stock"}, ("would-gain", "counters", "stock", "strict", "VT-d")),
+        ({"dom0_iommu": "relaxed"}, ("fast-paths-only", "patched", "patched", "relaxed")),
+        ({"xen": "stock"}, ("would-gain", "stock", "patched", "strict")),
+        ({"linux": "stock"}, ("would-gain", "patched", "stock", "strict")),
+        ({"xen": "counters", "linux": "stock"}, ("would-gain", "counters", "stock", "strict")),
         (
             {"xen": "stock", "linux": "stock", "iommu": "amd"},
-            ("would-gain", "stock", "stock", "strict", "AMD-Vi"),
+            ("would-gain", "stock", "stock", "strict"),
         ),
         (
             {"xen": "stock", "linux": "stock", "xen_args": ("iommu=no",)},
-            ("fast-paths-only", "stock", "stock", None, "VT-d"),
+            ("fast-paths-only", "stock", "stock", None),
         ),
-        ({"xen": "none"}, ("no-gain", None, None, None, "VT-d")),
+        ({"xen": "none"}, ("no-gain", None, None, None)),
     ],
     ids=["relaxed", "stock-xen", "stock-linux", "counters", "amd", "no-iommu", "native"],
 )
 def test_doctor_is_right_where_the_cache_cannot_run(boot, settings, expected):
-    dom0 = boot(**settings).dom0
-    assert diagnosis(dom0, "xen", "linux", "dom0_iommu", "firmware_iommu") == expected
-    assert "pibooster doctor" in refusal(dom0, "pibooster on")
+    lab = boot(**settings)
+    found = diagnosis(lab.dom0, "xen", "linux", "dom0_iommu", "firmware_iommu")
+    assert found == (*expected, IOMMU_NAMES[lab.config.iommu])
+    assert "pibooster doctor" in refusal(lab.dom0, "pibooster on")
 
 
 # Makes QEMU's edu device write four bytes to an address. Its registers: source, target, count, command.

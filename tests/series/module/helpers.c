@@ -7,6 +7,7 @@
 #include <linux/module.h>
 #include <linux/pgtable.h>
 #include <linux/pgalloc.h>
+#include <linux/version.h>
 
 /* Taking a helper's address makes the compiler emit all its branches. */
 static const void *const helpers[] __used = {
@@ -26,7 +27,9 @@ static const void *const helpers[] __used = {
 	pud_devmap,
 #endif
 	pud_leaf,
+#if LINUX_VERSION_MAJOR < 7	/* There it needs init_mm, which is not exported. */
 	__pte_alloc_one_noprof,
+#endif
 };
 
 MODULE_DESCRIPTION("Uses the inline page-table helpers");
