@@ -41,6 +41,12 @@ DISK_MODES = {
     "map descriptors": {"copy_descriptors": 0},
     "few buffers": {"max_copy_pages": 20},
 }
+LINUX_ARGS = (
+    # Some tests keep I/O in flight for longer than NVMe would wait.
+    "nvme_core.io_timeout=3600",
+    # Or after a minute blkback unmaps the grants of the guest's root disk, and `flushes` counts that.
+    "xen_blkback.persistent_grant_unused_seconds=0",
+)
 MAX_COPY_PAGES = 1024
 #: How far `driver_pages` moves by itself.
 NOISE = 200
@@ -50,8 +56,7 @@ CREDIT = [bad_slot([1000, 2000], 1), *[Packet([1000, 2000])] * 4]
 
 
 def start(boot, linux: str, **settings) -> Front:
-    # Some tests keep I/O in flight for longer than NVMe would wait.
-    front = Front(boot(linux=linux, linux_args=("nvme_core.io_timeout=3600",), **settings))
+    front = Front(boot(linux=linux, linux_args=LINUX_ARGS, **settings))
     Vif.install_sink(front)
     return front
 
