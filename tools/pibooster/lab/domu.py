@@ -46,6 +46,19 @@ echo 0 >neigh/eth0/proxy_delay
 mkdir -p /var/log/xen /run/xen
 xl devd
 """
+# Linux 6.12 copies the pages that netback has mapped before it routes them. Linux 7.3 hands them to
+# netfront, which grants pages that aren't its own, so the packets are lost. It still copies them
+# while a packet socket is open. Nothing reads this one, and it drops what it gets.
+_COPY_BEFORE_ROUTING = """
+import os, platform, signal, socket
+if not platform.release().startswith("6.12."):
+    tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(0x0800))
+    tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
+    if not os.fork():
+        os.setsid()
+        os.closerange(0, 3)
+        signal.pause()
+"""
 _LAST_WORDS = re.compile(r"Kernel panic|reboot: (Power down|System halted|Restarting system)")
 
 
@@ -175,6 +188,7 @@ class Domu(SlottedDomain):
         """Become a driver domain."""
         if not self._serving:
             self.run(["sh", "-ec", _SERVE])
+            self.run(["python3", "-Sc", _COPY_BEFORE_ROUTING])
             self._serving = True
 
     def _route_to(self, address: str) -> None:
