@@ -31,7 +31,10 @@ def start(boot, *linux_args: str) -> Lab:
 def run_selftest(lab: Lab, selftest: Selftest) -> set[str]:
     lab.dom0.put(f"{WORK}/selftest", selftest.build(build.linux("distro")).read_bytes(), 0o755)
     command = f"cd {WORK} && exec ./selftest {' '.join(selftest.args)}"
-    return passed_cases(lab.dom0.run(command, check=False, timeout=3 * PATIENCE))
+    result = lab.dom0.run(command, check=False, timeout=3 * PATIENCE)
+    # Linux 7.3's test of KSM leaves the scanner off, and the tests that share this machine need it.
+    lab.dom0.put("/sys/kernel/mm/ksm/run", b"1")
+    return passed_cases(result)
 
 
 @pytest.fixture(scope="class")
