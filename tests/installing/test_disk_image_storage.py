@@ -38,6 +38,11 @@ find /etc/grub.d -type f ! -name 20_linux_xen -delete
 {{ echo label: gpt; for i in $(seq {partitions}); do echo size=200M; done; }} | sfdisk -q {disk}
 udevadm settle
 """
+#: Debian 13's grub-probe asks for full paths with -P, which zfs-fuse lacks. It also takes the short ones.
+_ZPOOL = b"""#!/bin/sh
+[ "$1 $2" != "status -P" ] || set -- status "$3"
+exec /sbin/zpool "$@"
+"""
 #: The images are empty, but for the hypervisor's header.
 _FILL = """
 udevadm trigger --settle --subsystem-match=block
@@ -60,6 +65,7 @@ def host(tmp_path_factory: pytest.TempPathFactory, xen_release: str) -> Iterator
     with disk_image.boot(folder, "storage", spare=folder / "blank.img") as host:
         host.sh(_PREPARE.format(partitions=3 * len(LAYOUTS), disk=disk_image.spare_disk(host)))
         host.put("/etc/grub.d/90_pibooster", (TEMPLATES / "grub/shipped/grub-entries").read_bytes(), 0o755)
+        host.put("/usr/local/sbin/zpool", _ZPOOL, 0o755)
         yield host
     (folder / "disk.img").unlink()
 
