@@ -14,7 +14,9 @@ from tests.support.waiting import wait_until
 
 BALLOON = "/sys/devices/system/xen_memory/xen_memory0"
 CGROUP = f"{WORK}/cgroup/limited"
-GUEST_MB, TRANSLATED_GUEST_MB = 128, 160
+#: What the debug kernel and its checks take from a guest's free memory.
+_DEBUG_MB = 16 if LINUX == "debug" else 0
+GUEST_MB, TRANSLATED_GUEST_MB = 128 + _DEBUG_MB, 160 + _DEBUG_MB
 KILLED = 128 + signal.SIGKILL
 #: In Dom0: the file behind a movable guest's virtual disk, and its loop device.
 DISK_FILE, DISK_LOOP = f"{WORK}/disk", "/dev/loop0"
