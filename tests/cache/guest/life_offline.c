@@ -108,7 +108,7 @@ static unsigned long pages_with(uint64_t flag)
 
 int main(int argc, char **argv)
 {
-	int state, size, enabled, in_use, lists_enabled, on_lists, barrier, error;
+	int state, size, enabled, in_use, lists_enabled, on_lists, barrier, locks, error;
 	unsigned long tables, others, held;
 	uint64_t flag;
 	char path[64];
@@ -130,6 +130,8 @@ int main(int argc, char **argv)
 	lists_enabled = must_open("/sys/module/xen_ptready/parameters/enabled", O_WRONLY);
 	on_lists = must_open("/sys/kernel/mm/xen_ptcache/ready_pages", O_RDONLY);
 	barrier = must_open("/sys/module/rcutree/parameters/do_rcu_barrier", O_WRONLY);
+	/* Only where a table's lock is too large for its struct page, as with lockdep. */
+	locks = open("/sys/kernel/slab/page->ptl/shrink", O_WRONLY);
 	kpageflags = must_open("/proc/kpageflags", O_RDONLY);
 	flags = map_fresh(pages * sizeof(*flags), MAP_POPULATE);
 
@@ -162,6 +164,9 @@ int main(int argc, char **argv)
 	/* The page that lists the removed tables waits for RCU too, and would pin the block. */
 	if (!set_state(barrier, "1"))
 		err(2, "waiting for RCU");
+	/* So would the empty slabs that held their locks. */
+	if (locks >= 0 && !set_state(locks, "1"))
+		err(2, "shrinking the locks' slabs");
 	held = pages_with(flag);
 
 	/* From the other CPU, so that this one's list must be drained too. */
